@@ -1,0 +1,126 @@
+package client
+
+import (
+	"time"
+
+	"github.com/papd/papd/pkg/event"
+)
+
+// A Dispatch asks for a new task. The zero value asks for one that reaches
+// nothing.
+type Dispatch struct {
+	// Template names an installed template. File and Text give one of the
+	// caller's own instead; File is used in messages only.
+	Template string `json:"template,omitempty"`
+	File     string `json:"file,omitempty"`
+	Text     []byte `json:"text,omitempty"`
+	// Allow adds destinations and presets.
+	Allow []string `json:"allow,omitempty"`
+	// Registries holds the caller's settings for the package-manager presets
+	// that Text and Allow name.
+	Registries map[string]Registry `json:"registries,omitempty"`
+	// Labels are met before the task starts.
+	Labels []string `json:"labels,omitempty"`
+	// TTL shortens the template's.
+	TTL time.Duration `json:"ttl_ns,omitempty"`
+	// Actor is the program that will run, for the log.
+	Actor string `json:"actor,omitempty"`
+	// Principal lets root dispatch for another user, by uid.
+	Principal *uint32 `json:"principal,omitempty"`
+	// Adopt makes an existing cgroup the task. It is root's alone.
+	Adopt *Adoption `json:"adopt,omitempty"`
+}
+
+// A Registry is where a package manager fetches from.
+type Registry struct {
+	To  []string          `json:"to"`
+	Env map[string]string `json:"env,omitempty"`
+}
+
+// An Adoption names a container's cgroup.
+type Adoption struct {
+	Cgroup string `json:"cgroup"`
+	// PID is the container's first process, when an OCI runtime has created
+	// it but not started it. Otherwise the cgroup must be empty.
+	PID int `json:"pid,omitempty"`
+}
+
+// A Task is a running or recently ended task.
+type Task struct {
+	ID        string    `json:"id"`
+	Parent    string    `json:"parent,omitempty"`
+	Template  string    `json:"template"`
+	Policy    string    `json:"policy"`
+	Principal string    `json:"principal"`
+	Actor     string    `json:"actor"`
+	Cgroup    string    `json:"cgroup"`
+	Started   time.Time `json:"started"`
+	Deadline  time.Time `json:"deadline"`
+
+	State   string   `json:"state"`
+	Version uint32   `json:"version"`
+	Labels  []string `json:"labels"`
+	Live    []string `json:"live"`
+	Removed []string `json:"removed"`
+
+	Flows  uint64      `json:"flows"` // allowed so far
+	Denied uint64      `json:"denied"`
+	Bytes  event.Bytes `json:"bytes"`
+	// Ended is why the task ended, or empty while it lives.
+	Ended event.Reason `json:"ended,omitempty"`
+}
+
+// A Launch is a new task, and what the caller needs to start its process.
+type Launch struct {
+	Task
+	// Ticket admits one process to the task: see [Client.Enter].
+	Ticket  string  `json:"ticket"`
+	Sandbox Sandbox `json:"sandbox"`
+}
+
+// A Sandbox is what a template says about the task's process.
+type Sandbox struct {
+	Write   []string          `json:"write"`
+	Hide    []string          `json:"hide,omitempty"`
+	Sockets []string          `json:"sockets,omitempty"`
+	PassEnv []string          `json:"pass_env,omitempty"`
+	SetEnv  map[string]string `json:"set_env,omitempty"`
+}
+
+// A Transition acknowledges a label: the kernel enforces the new state and the
+// revoked connections are closed.
+type Transition struct {
+	Task
+	// Changed is false if the task had met the label already.
+	Changed bool `json:"changed"`
+	Closed  int  `json:"closed"`
+}
+
+// A Report describes a task that has ended.
+type Report struct {
+	Task
+	Denials []Denial `json:"denials,omitempty"`
+	// Omitted counts the denials that did not fit in Denials.
+	Omitted uint64 `json:"omitted,omitempty"`
+	// Last is set when a daemon that lives only for its tasks stops with this one.
+	Last bool `json:"last,omitempty"`
+}
+
+// A Denial sums the refusals of one resource for one reason.
+type Denial struct {
+	Resource string       `json:"resource"`
+	Reason   event.Reason `json:"reason"`
+	Count    uint64       `json:"count"`
+	// Allow is the destination that would let it through, if one would.
+	Allow string `json:"allow,omitempty"`
+}
+
+// A LogQuery selects events. Its zero value selects all that the caller may see.
+type LogQuery struct {
+	Task      string
+	Template  string
+	Principal string
+	Denied    bool
+	Since     time.Time
+	Follow    bool
+}

@@ -1,0 +1,94 @@
+// Package event is the contract of papd's activity log: one record shape and
+// one vocabulary of reasons, shared by the kernel programs, the API, the log
+// and the metrics.
+//
+// This package is promised to importers.
+package event
+
+import "time"
+
+// Schema names the version of the record format.
+const Schema = "papd.event/1"
+
+// An Event is one decision, or one step in a task's life.
+type Event struct {
+	Schema    string    `json:"schema"`
+	Time      time.Time `json:"time"` // UTC
+	Task      string    `json:"task"`
+	Template  string    `json:"template"`
+	Principal string    `json:"principal"` // the person, as "user:NAME"
+	Actor     string    `json:"actor"`     // the program that the task was started with
+	Component Component `json:"component"`
+	Operation Operation `json:"operation"`
+	Resource  string    `json:"resource"`
+	Decision  Decision  `json:"decision"`
+	Reason    Reason    `json:"reason"`
+	State     string    `json:"state"`
+	Version   uint32    `json:"version"`
+
+	Graph      string   `json:"graph,omitempty"`      // the root task, in a sub-task's events
+	Policy     string   `json:"policy,omitempty"`     // the template's digest
+	Capability string   `json:"capability,omitempty"` // the one that granted, or that used to
+	Host       string   `json:"host,omitempty"`
+	Address    string   `json:"address,omitempty"`
+	Process    Process  `json:"process,omitzero"`
+	Outcome    string   `json:"outcome,omitempty"`
+	Bytes      Bytes    `json:"bytes,omitzero"`
+	Labels     []string `json:"labels,omitempty"`
+	Removed    []string `json:"removed,omitempty"` // capabilities that a transition took away
+	// Count is how many occurrences the record stands for. Zero means one.
+	Count uint64 `json:"count,omitempty"`
+}
+
+// Occurrences returns how many times the event happened.
+func (e *Event) Occurrences() uint64 { return max(e.Count, 1) }
+
+// A Process is the one behind an event. The task chooses Name.
+type Process struct {
+	PID  uint32 `json:"pid"`
+	Name string `json:"name"`
+}
+
+// Bytes counts TCP and UDP payload, seen from the task.
+type Bytes struct {
+	Sent     uint64 `json:"sent"`
+	Received uint64 `json:"received"`
+}
+
+// A Component is the part of papd that decided.
+type Component string
+
+// The components.
+const (
+	Network Component = "network"
+	DNS     Component = "dns"
+	Ratchet Component = "ratchet"
+	Engine  Component = "engine"
+)
+
+// An Operation is what was attempted.
+type Operation string
+
+// The operations.
+const (
+	Connect    Operation = "connect"    // a TCP connection
+	Send       Operation = "send"       // a UDP datagram
+	Accept     Operation = "accept"     // a connection or datagram from outside
+	Socket     Operation = "socket"     // the creation of a socket
+	Close      Operation = "close"      // papd cut a live connection
+	Resolve    Operation = "resolve"    // a DNS lookup
+	Transition Operation = "transition" // the ratchet met a label
+	Start      Operation = "start"
+	Readopt    Operation = "readopt" // a restarted daemon took the task back
+	End        Operation = "end"
+	Lose       Operation = "lose" // Count events of the task never reached the log
+)
+
+// A Decision is the verdict.
+type Decision string
+
+// The decisions.
+const (
+	Allow Decision = "allow"
+	Deny  Decision = "deny"
+)

@@ -1,0 +1,47 @@
+package event
+
+// A Reason says why. The zero value is no reason at all, and never allows.
+type Reason string
+
+// Granted is the one reason for which traffic is allowed.
+const Granted Reason = "granted"
+
+// The reasons for which traffic or a lookup is denied.
+const (
+	Unlisted         Reason = "unlisted"          // no rule names the destination
+	DenyRule         Reason = "deny_rule"         // the template's deny list names it
+	Quiet            Reason = "quiet"             // a quiet list names it
+	Ratcheted        Reason = "ratcheted"         // a transition removed the capability
+	Expired          Reason = "expired"           // the task is past its deadline, or has ended
+	ServerName       Reason = "server_name"       // the TLS server name is not allowed at this address
+	NoServerName     Reason = "no_server_name"    // the TLS hello names no server
+	ECH              Reason = "ech"               // the hello hides its name and allow_ech is off
+	BadHello         Reason = "bad_hello"         // not a TLS hello, or one that can't be checked
+	Loopback         Reason = "loopback"          // a loopback socket that is not the task's
+	Inbound          Reason = "inbound"           // an outsider called the task
+	SocketKind       Reason = "socket_kind"       // neither TCP nor UDP
+	IPOptions        Reason = "ip_options"        // IP options or extension headers
+	Limit            Reason = "limit"             // the task is at one of its limits
+	PrivateAddress   Reason = "private_address"   // the name resolves to a private address
+	ForbiddenAddress Reason = "forbidden_address" // it resolves to an address that no name opens
+	SearchDomain     Reason = "search_domain"     // an allowed name with a search domain appended
+)
+
+// The reasons for the steps in a task's life.
+const (
+	Dispatched Reason = "dispatched"
+	Labelled   Reason = "labelled"
+	Restarted  Reason = "restarted"
+	Exited     Reason = "exited"
+	Ended      Reason = "ended" // by an operator, or with its parent
+	Deadline   Reason = "deadline"
+	Overflow   Reason = "overflow"
+)
+
+// Denials lists every reason that papd_egress_denied_total counts.
+func Denials() []Reason {
+	return []Reason{
+		Unlisted, DenyRule, Quiet, Ratcheted, Expired, ServerName, NoServerName, ECH, BadHello,
+		Loopback, Inbound, SocketKind, IPOptions, Limit, PrivateAddress, ForbiddenAddress, SearchDomain,
+	}
+}
