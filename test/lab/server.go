@@ -29,19 +29,21 @@ func Discard(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }
 func (n *Network) Serve(in *island.Namespace, address string, handle func(net.Conn)) *Server {
 	n.t.Helper()
 	server, listener := n.listen(in, address)
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go func() {
-				handle(conn)
-				_ = conn.Close()
-			}()
-		}
-	}()
+	go acceptAll(listener, handle)
 	return server
+}
+
+func acceptAll(listener net.Listener, handle func(net.Conn)) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go func() {
+			handle(conn)
+			_ = conn.Close()
+		}()
+	}
 }
 
 // TLS starts a server in the world that echoes inside TLS, under any name.
@@ -100,21 +102,22 @@ func (n *Network) ServeUDP(in *island.Namespace, address string) *Server {
 	Check(n.t, err)
 	n.t.Cleanup(func() { _ = conn.Close() })
 	server := &Server{Address: conn.LocalAddr().String(), t: n.t}
-	go func() {
-		buffer := make([]byte, 1<<16)
-		for {
-			size, peer, err := conn.ReadFrom(buffer)
-			if err != nil {
-				return
-			}
-			server.add(&Conn{
-				Local: server.Address, Remote: peer.String(),
-				Bytes: size, Data: bytes.Clone(buffer[:size]), Closed: true,
-			})
-			_, _ = conn.WriteTo(buffer[:size], peer)
-		}
-	}()
+	go echoDatagrams(conn, func(peer net.Addr, data []byte) {
+		server.add(&Conn{Local: server.Address, Remote: peer.String(), Bytes: len(data), Data: bytes.Clone(data), Closed: true})
+	})
 	return server
+}
+
+func echoDatagrams(conn net.PacketConn, record func(peer net.Addr, data []byte)) {
+	buffer := make([]byte, 1<<16)
+	for {
+		size, peer, err := conn.ReadFrom(buffer)
+		if err != nil {
+			return
+		}
+		record(peer, buffer[:size])
+		_, _ = conn.WriteTo(buffer[:size], peer)
+	}
 }
 
 func (n *Network) listen(in *island.Namespace, address string) (*Server, net.Listener) {
@@ -170,4 +173,8 @@ func (c *recordedConn) Read(p []byte) (int, error) {
 func (c *recordedConn) Close() error {
 	c.server.locked(func() { c.record.Closed = true })
 	return c.Conn.Close()
+}
+
+func (n *Network) clientConfig(name string) *tls.Config {
+	return &tls.Config{ServerName: name, RootCAs: n.CA.Pool()}
 }
