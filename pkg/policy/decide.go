@@ -1,0 +1,154 @@
+package policy
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/ratchet"
+)
+
+// An AddressRule is a rule that needs no lookup.
+type AddressRule struct {
+	Prefix netip.Prefix // ::1/128 for host://
+	Grant
+}
+
+// AddressRules returns the rules and exceptions for literal addresses, ranges
+// and host://, with reserved addresses taken out of wide ranges. They may
+// overlap: bits add up, and an exception beats them all.
+func (t *Template) AddressRules() []AddressRule {
+	rules := make([]AddressRule, 0, t.rules.size)
+	for from := t; from != nil; from = from.parent {
+		for _, p := range from.rules.prefixes {
+			for _, r := range from.rules.addresses[p].rules {
+				if from == t || r.Refusal != "" {
+					rules = append(rules, AddressRule{p, r.Grant})
+				}
+			}
+		}
+	}
+	return rules
+}
+
+// Lookup decides whether a task may resolve name, which is in lower case with
+// no trailing dot, and otherwise as the task sent it. The reason is Granted,
+// Unlisted, DenyRule, Quiet or Ratcheted. The bits are those of the rules that
+// open something for name, live or not.
+func (t *Template) Lookup(name string, live ratchet.Bits) (ratchet.Bits, event.Reason) {
+	if !wellFormed(name) {
+		return 0, event.Unlisted
+	}
+	var sum entry
+	var found [8]*entry
+	for from := t; from != nil; from = from.parent {
+		for _, e := range from.rules.appendNamed(found[:0], pattern{domain: name}) {
+			if from == t {
+				sum.bits |= e.bits
+			}
+			sum.refusal = stronger(sum.refusal, e.refusal)
+			sum.partial = sum.partial || e.partial
+			sum.background = sum.background || e.background
+		}
+	}
+	if sum.refusal != "" {
+		return 0, sum.refusal
+	}
+	if sum.partial { // the lookup stands only if some port does
+		sum.bits = 0
+		for _, g := range flatten(grantsOf(t.nameRules(name))) {
+			if sum.refusal = stronger(sum.refusal, g.Refusal); g.Refusal == "" {
+				sum.bits |= g.bits()
+			}
+		}
+	}
+	switch {
+	case sum.bits&live != 0:
+		return sum.bits, event.Granted
+	case sum.bits != 0:
+		return sum.bits, event.Ratcheted
+	case sum.background:
+		return 0, cmp.Or(sum.refusal, event.Quiet)
+	}
+	return 0, cmp.Or(sum.refusal, event.Unlisted)
+}
+
+// Grants returns what resolving name to addr opens, whether live or not, as
+// sorted and disjoint port ranges without those that an exception names. own
+// says that addr is one of the host's. The reason is Granted, or says why
+// nothing opens: PrivateAddress, ForbiddenAddress, or what Lookup would.
+func (t *Template) Grants(name string, addr netip.Addr, own bool) ([]Grant, event.Reason) {
+	if _, reason := t.Lookup(name, t.Ratchet.All); reason != event.Granted {
+		return nil, reason
+	}
+	class := classify(single(plainAddress(addr)))
+	if own || class > private {
+		return nil, event.ForbiddenAddress
+	}
+	rules := slices.DeleteFunc(t.nameRules(name), func(r rule) bool {
+		return class == private && r.Refusal == "" && !r.from.AllowPrivate
+	})
+	grants := slices.DeleteFunc(flatten(grantsOf(rules)), func(g Grant) bool { return g.Refusal != "" })
+	if len(grants) == 0 {
+		return nil, event.PrivateAddress
+	}
+	if t.parent != nil {
+		inherited, _ := t.parent.Grants(name, addr, own)
+		grants = deepen(grants, inherited)
+	}
+	return grants, event.Granted
+}
+
+// deepen moves a sub-task's grants to the name depth on the ports where its
+// parent's TLS hello would be checked. Otherwise a sub-task could shed the
+// check by leaving the parent's TLS rule out.
+func deepen(grants, inherited []Grant) []Grant {
+	for _, g := range inherited {
+		if g.Name != 0 {
+			grants = append(grants, Grant{Protocol: g.Protocol, Ports: g.Ports, Refusal: mark})
+		}
+	}
+	var deep []Grant
+	for _, g := range flatten(grants) {
+		if g.Refusal == mark {
+			g.Address, g.Name, g.Refusal = 0, g.bits(), ""
+		}
+		if g.bits() != 0 {
+			deep = appendJoined(deep, g)
+		}
+	}
+	return deep
+}
+
+// nameRules returns the rules and exceptions that match name.
+func (t *Template) nameRules(name string) []rule {
+	if !wellFormed(name) {
+		return nil
+	}
+	return t.collect(func(x *index) []*entry { return x.appendNamed(nil, pattern{domain: name}) })
+}
+
+// collect returns the rules that find gives for t, and the exceptions that it
+// gives for t's ancestors.
+func (t *Template) collect(find func(*index) []*entry) []rule {
+	var rules []rule
+	for from := t; from != nil; from = from.parent {
+		for _, e := range find(from.rules) {
+			for _, r := range e.rules {
+				if from == t || r.Refusal != "" {
+					rules = append(rules, r)
+				}
+			}
+		}
+	}
+	return rules
+}
+
+func grantsOf(rules []rule) []Grant {
+	grants := make([]Grant, len(rules))
+	for i, r := range rules {
+		grants[i] = r.Grant
+	}
+	return grants
+}

@@ -1,0 +1,2 @@
+# Anthropic's model API.
+to: [api.anthropic.com]

@@ -1,0 +1,2 @@
+# DeepSeek's model API.
+to: [api.deepseek.com]

@@ -1,0 +1,2 @@
+# Google's Gemini API.
+to: [generativelanguage.googleapis.com]

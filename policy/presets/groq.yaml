@@ -1,0 +1,2 @@
+# Groq's model API.
+to: [api.groq.com]

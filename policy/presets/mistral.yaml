@@ -1,0 +1,2 @@
+# Mistral's model API.
+to: [api.mistral.ai]

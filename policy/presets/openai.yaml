@@ -1,0 +1,2 @@
+# OpenAI's model API.
+to: [api.openai.com]

@@ -1,0 +1,2 @@
+# OpenRouter, which relays to many model APIs.
+to: [openrouter.ai]

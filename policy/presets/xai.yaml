@@ -1,0 +1,2 @@
+# xAI's model API.
+to: [api.x.ai]
