@@ -85,6 +85,8 @@ type Sandbox struct {
 	Sockets []string          `json:"sockets,omitempty"`
 	PassEnv []string          `json:"pass_env,omitempty"`
 	SetEnv  map[string]string `json:"set_env,omitempty"`
+	// Secret holds the daemon's own files, which no task may see.
+	Secret []string `json:"secret,omitempty"`
 }
 
 // A Transition acknowledges a label: the kernel enforces the new state and the
@@ -124,3 +126,31 @@ type LogQuery struct {
 	Since     time.Time
 	Follow    bool
 }
+
+// The bodies of the smaller requests and answers.
+type (
+	// An Entry asks to join a task.
+	Entry struct {
+		Ticket string `json:"ticket"`
+	}
+	// A Labelling asks for a transition.
+	Labelling struct {
+		Label string `json:"label"`
+	}
+	// An Exit gives a command's exit status.
+	Exit struct {
+		Status int `json:"status"`
+	}
+	// A Draining asks the daemon to stop.
+	Draining struct {
+		Force bool `json:"force"`
+	}
+	// Reloaded names the installed templates.
+	Reloaded struct {
+		Templates []string `json:"templates"`
+	}
+)
+
+// ErrorTrailer is the HTTP trailer that holds an error met while the log was
+// being sent.
+const ErrorTrailer = "Papd-Error"

@@ -1,0 +1,70 @@
+// A task's DNS, whichever server it names, goes to the daemon, and so do its
+// requests for sub-tasks. The program sees the address that it asked for.
+#pragma once
+
+#include "loopback.h"
+
+#define DNS_PORT 53
+
+// The control API, as seen from inside a task; pkg/client holds the same.
+#define API_ADDRESS 0x7f706170 // 127.112.97.112
+#define API_PORT 80
+
+static __always_inline __be16 port_of(const __u8 port[2])
+{
+	return *(const __be16 *)port;
+}
+
+static __always_inline void read_target(const struct bpf_sock_addr *ctx, bool ipv4, struct endpoint *target)
+{
+	if (ipv4)
+		set_ipv4(target, ctx->user_ip4);
+	else
+		COPY_ADDRESS(target->address, ctx->user_ip6);
+	target->port = ctx->user_port;
+	target->protocol = ctx->protocol;
+}
+
+static __always_inline void write_target(struct bpf_sock_addr *ctx, bool ipv4, const struct endpoint *target)
+{
+	if (ipv4)
+		ctx->user_ip4 = target->address[3];
+	else
+		COPY_ADDRESS((volatile __be32 *)ctx->user_ip6, target->address);
+	ctx->user_port = target->port;
+}
+
+// redirect returns true if it turned the peer into one of the daemon's listeners.
+static __always_inline bool redirect(struct attempt *attempt)
+{
+	const struct task *task = attempt->task;
+	struct endpoint *peer = &attempt->peer;
+	bool api = peer->protocol == IPPROTO_TCP && peer->port == bpf_htons(API_PORT) && is_ipv4(peer) &&
+		   peer->address[3] == bpf_htonl(API_ADDRESS);
+
+	if (!api && peer->port != bpf_htons(DNS_PORT))
+		return false;
+	attempt->socket->nameserver = *peer;
+
+	if (peer->protocol == IPPROTO_TCP) {
+		set_ipv4(peer, service_address(task) | bpf_htonl(api));
+		peer->port = port_of(task->service_port);
+		return true;
+	}
+	if (is_ipv4(peer))
+		peer->address[3] = bpf_htonl(INADDR_LOOPBACK);
+	else
+		set_ipv6_loopback(peer->address);
+	peer->port = port_of(task->dns_port);
+	return true;
+}
+
+// was_redirected says whether the peer is where redirect sent this socket.
+static __always_inline bool was_redirected(const struct attempt *attempt)
+{
+	const struct task *task = attempt->task;
+	const struct endpoint *peer = &attempt->peer;
+
+	return attempt->socket->nameserver.port && is_loopback(peer) &&
+	       peer->port == port_of(peer->protocol == IPPROTO_TCP ? task->service_port : task->dns_port);
+}

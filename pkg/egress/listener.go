@@ -1,0 +1,61 @@
+package egress
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+
+	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/policy"
+)
+
+// MarkService tells the programs that a listener is the daemon's. A port alone
+// would not do: while the daemon is down, anyone could take it.
+func (e *Enforcer) MarkService(listener *net.TCPListener) error {
+	return e.mark(listener, &bpfSocketState{Role: uint8(bpfRoleSERVICE_SOCKET)})
+}
+
+// Redirect sends the task's DNS over UDP to dns, and its TCP calls to service.
+// Both must be in the task's network namespace.
+func (t *Task) Redirect(dns *net.UDPConn, service *net.TCPListener) error {
+	err := t.enforcer.mark(dns, &bpfSocketState{Role: uint8(bpfRoleDNS_SOCKET), Cgroup: t.cgroup, Slot: t.index})
+	if err != nil {
+		return err
+	}
+	binary.BigEndian.PutUint16(t.slot.DnsPort[:], uint16(dns.LocalAddr().(*net.UDPAddr).Port))
+	binary.BigEndian.PutUint16(t.slot.ServicePort[:], uint16(service.Addr().(*net.TCPAddr).Port))
+	return nil
+}
+
+// DNSPort returns the port last given to Redirect, or zero.
+func (t *Task) DNSPort() uint16 { return binary.BigEndian.Uint16(t.slot.DnsPort[:]) }
+
+func (e *Enforcer) mark(socket syscall.Conn, state *bpfSocketState) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var putErr error
+	err = raw.Control(func(fd uintptr) { putErr = e.maps.Sockets.Put(int32(fd), state) })
+	if err := errors.Join(err, putErr); err != nil {
+		return fmt.Errorf("mark papd's listener: %w", err)
+	}
+	return nil
+}
+
+// Caller returns the process of the task that last called the daemon from that
+// port, or the zero value. A TCP caller is returned only once.
+func (t *Task) Caller(protocol policy.Protocol, port uint16) event.Process {
+	key := bpfCallerKey{Slot: t.index, Port: port, Protocol: uint16(protocol)}
+	lookup := t.enforcer.maps.Callers.Lookup
+	if protocol == policy.TCP {
+		lookup = t.enforcer.maps.Callers.LookupAndDelete
+	}
+	var process bpfProcess
+	if lookup(&key, &process) != nil {
+		return event.Process{}
+	}
+	return process.event()
+}
