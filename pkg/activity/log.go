@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,6 +42,7 @@ type Log struct {
 	due     time.Time   // when it will, or zero
 	closed  bool
 
+	committing atomic.Int32
 	lost       atomic.Uint64
 	stop, done chan struct{}
 }
@@ -69,6 +71,11 @@ func Open(dir string) (*Log, error) {
 // Record logs e soon, and never waits for the disk. Repeats within a second are
 // coalesced. What doesn't fit in the task's share of memory is counted as lost.
 func (l *Log) Record(e event.Event) {
+	// A Commit that was woken on this processor would otherwise wait for a
+	// flooding caller to be preempted.
+	if l.committing.Load() > 0 {
+		runtime.Gosched()
+	}
 	var scratch [512]byte
 	key := appendKey(scratch[:0], &e)
 	stamp(&e)
@@ -108,6 +115,8 @@ func (l *Log) Record(e event.Event) {
 // and the machine about a second later. An event that can't be written is
 // reported here and also counted as lost.
 func (l *Log) Commit(e event.Event) error {
+	l.committing.Add(1)
+	defer l.committing.Add(-1)
 	stamp(&e)
 	text, err := encode(e)
 	l.mu.Lock()

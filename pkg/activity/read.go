@@ -99,7 +99,7 @@ func (r *reader) readSegment(path string) error {
 	} else if err != nil {
 		return fmt.Errorf("reading the activity log: %w", err)
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }()
 	c := &cursor{file: file}
 	for {
 		partial, err := r.readLines(c)

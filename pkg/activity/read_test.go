@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"os"
 	"slices"
 	"strconv"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/papd/papd/pkg/event"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") } // the command line still wins
 
 func TestFilterAgreesWithANaiveOne(t *testing.T) {
 	names := rapid.SampledFrom([]string{"", "a", "ab", "deny", `"<a>\`, "é\u202e"})

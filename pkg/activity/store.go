@@ -100,7 +100,7 @@ func repair(path string) error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	whole, size, err := lastLineEnd(f)
 	if err != nil || whole == size {
 		return err

@@ -23,7 +23,7 @@ func (quietTask) Learn(_ string, addrs []netip.Addr) ([]netip.Addr, event.Reason
 func BenchmarkCachedLookup(b *testing.B) {
 	c, err := net.Dial("udp", serve(b, newResolver(b, startUpstream(b, oneAddress).addr), quietTask{}).addr)
 	check(b, err)
-	defer c.Close()
+	defer func() { _ = c.Close() }()
 	msg, buf := packed(b, func(*dns.Msg) {}), make([]byte, dns.MinMsgSize)
 	b.ReportAllocs()
 	for b.Loop() {

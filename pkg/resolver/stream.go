@@ -34,7 +34,7 @@ type stream struct {
 
 // ServeStream answers the queries on c until it ends or falls idle, and closes it.
 func (s *Service) ServeStream(c net.Conn) {
-	defer c.Close()
+	defer func() { _ = c.Close() }()
 	st := &stream{conn: c}
 	if peer, ok := c.RemoteAddr().(*net.TCPAddr); ok {
 		st.from = netip.AddrPortFrom(peer.AddrPort().Addr().Unmap(), peer.AddrPort().Port())
