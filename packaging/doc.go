@@ -1,0 +1,5 @@
+// Package packaging holds the systemd units, maintainer scripts and nfpm
+// configuration that build.sh makes packages from, and their tests.
+//
+// This package is not promised to importers.
+package packaging
