@@ -133,7 +133,7 @@ func split(text string) (spelling, error) {
 	}
 	colon := strings.LastIndexByte(s.host, ':')
 	bracket := strings.IndexByte(s.host, ']')
-	if bracket < 0 && strings.Count(s.host, ":") > 1 && s.scheme != "" {
+	if authority, _, _ := strings.Cut(s.host, "/"); bracket < 0 && strings.Count(authority, ":") > 1 && s.scheme != "" {
 		return s, errors.New("put an IPv6 address in brackets, as in tcp://[2001:db8::1]:22")
 	}
 	if colon > bracket && (bracket >= 0 || strings.Count(s.host, ":") == 1) {

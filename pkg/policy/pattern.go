@@ -70,7 +70,10 @@ func parseName(text string) (string, error) {
 	if strings.ContainsFunc(text, notASCII) {
 		var err error
 		profile := idna.New(idna.MapForLookup(), idna.BidiRule(), idna.StrictDomainName(false), idna.CheckHyphens(false))
-		stars := len(text) - len(strings.TrimLeft(text, "*.")) // the rule for right-to-left names refuses them
+		stars := 0 // a wildcard label is set aside, as the rule for right-to-left names refuses it
+		if first, _, found := strings.Cut(text, "."); found && strings.Trim(first, "*") == "" {
+			stars = len(first) + 1
+		}
 		if name, err = profile.ToASCII(text[stars:]); err != nil {
 			return "", errors.New("not a valid international name")
 		}
