@@ -1,0 +1,151 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/papd/papd/pkg/policy"
+	"github.com/papd/papd/pkg/ratchet"
+)
+
+func policyShowCommand() *cobra.Command {
+	var flags policyFlags
+	cmd := &cobra.Command{
+		Use:     "show [NAME|FILE]",
+		Short:   "Print what a template means, with its presets written out",
+		Example: "  papd policy show reconcile --label protected\n  papd policy show --allow pip",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			t, state, err := flags.load(args)
+			if err != nil {
+				return err
+			}
+			return printPolicyReport(cmd.OutOrStdout(), summarisePolicy(t, state), flags.json)
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+type policySummary struct {
+	File         string             `json:"file,omitempty"`
+	Policy       string             `json:"policy"`
+	TTL          string             `json:"ttl"`
+	Principals   []string           `json:"principals,omitempty"`
+	State        string             `json:"state"`
+	Version      uint32             `json:"version"`
+	Capabilities []policyCapability `json:"capabilities"`
+	Deny         []string           `json:"deny,omitempty"`
+	Quiet        []string           `json:"quiet,omitempty"`
+	Ratchet      []policyState      `json:"ratchet,omitempty"`
+	Write        []string           `json:"write"`
+	Hide         []string           `json:"hide,omitempty"`
+	Sockets      []string           `json:"sockets,omitempty"`
+	Listen       []string           `json:"listen,omitempty"`
+	Limits       policy.Limits      `json:"limits,omitzero"`
+	PassEnv      []string           `json:"pass_env,omitempty"`
+	SetEnv       map[string]string  `json:"set_env,omitempty"`
+}
+
+type policyCapability struct {
+	Name         string   `json:"name"`
+	Live         bool     `json:"live"`
+	To           []string `json:"to"`
+	Preset       bool     `json:"preset,omitempty"`
+	AllowPrivate bool     `json:"allow_private,omitempty"`
+	AllowECH     bool     `json:"allow_ech,omitempty"`
+}
+
+type policyState struct {
+	Name  string   `json:"name"`
+	After []string `json:"after"`
+	Keep  []string `json:"keep"`
+}
+
+func summarisePolicy(t *policy.Template, state ratchet.State) policySummary {
+	s := policySummary{
+		File: t.Source.File, Policy: t.Digest, TTL: t.TTL.String(), Principals: t.Principals,
+		State: state.Name, Version: state.Version, Capabilities: []policyCapability{},
+		Deny: spellings(t.Deny), Quiet: spellings(t.Quiet),
+		Write: t.Write, Hide: t.Hide, Sockets: t.Sockets, Listen: spellings(t.Listen), Limits: t.Limits,
+		PassEnv: t.PassEnv, SetEnv: t.SetEnv,
+	}
+	for i, c := range t.Capabilities {
+		s.Capabilities = append(s.Capabilities, policyCapability{
+			Name: c.Name, Live: state.Live>>i&1 != 0, To: spellings(c.To), Preset: c.Preset, AllowECH: t.ECH>>i&1 != 0,
+			AllowPrivate: slices.ContainsFunc(c.To, func(d policy.Destination) bool { return d.AllowPrivate }),
+		})
+	}
+	for _, r := range t.Ratchet.Rules {
+		s.Ratchet = append(s.Ratchet, policyState{r.Name, r.After, t.Names(r.Keep)})
+	}
+	return s
+}
+
+func spellings[T fmt.Stringer](items []T) []string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = item.String()
+	}
+	return texts
+}
+
+func (s policySummary) writeText(b *strings.Builder) {
+	section := func(title string, lines ...string) {
+		for _, line := range lines {
+			fmt.Fprintf(b, "%-11s %s\n", title, line)
+			title = ""
+		}
+	}
+	section("policy", s.Policy)
+	section("ttl", s.TTL)
+	section("principals", s.Principals...)
+	section("state", fmt.Sprintf("%s, version %d", s.State, s.Version))
+	if len(s.Capabilities) == 0 {
+		section("egress", "nothing")
+	}
+	for _, c := range s.Capabilities {
+		section("egress", c.heading())
+		for _, to := range c.To {
+			section("", "  "+to)
+		}
+	}
+	section("deny", s.Deny...)
+	section("quiet", s.Quiet...)
+	for _, r := range s.Ratchet {
+		section("ratchet", fmt.Sprintf("%s: after [%s], keep [%s]", r.Name, strings.Join(r.After, ", "), strings.Join(r.Keep, ", ")))
+	}
+	section("write", s.Write...)
+	section("hide", s.Hide...)
+	section("sockets", s.Sockets...)
+	section("listen", s.Listen...)
+	if s.Limits.Memory != 0 {
+		section("memory", fmt.Sprintf("%d MiB", s.Limits.Memory>>20))
+	}
+	if s.Limits.PIDs != 0 {
+		section("pids", fmt.Sprint(s.Limits.PIDs))
+	}
+	env := slices.Clone(s.PassEnv)
+	for _, name := range slices.Sorted(maps.Keys(s.SetEnv)) {
+		env = append(env, fmt.Sprintf("%s=%q", name, s.SetEnv[name]))
+	}
+	section("env", env...)
+}
+
+func (c policyCapability) heading() string {
+	var notes []string
+	for note, applies := range map[string]bool{"removed": !c.Live, "preset": c.Preset, "allow_private": c.AllowPrivate, "allow_ech": c.AllowECH} {
+		if applies {
+			notes = append(notes, note)
+		}
+	}
+	if len(notes) == 0 {
+		return c.Name
+	}
+	slices.Sort(notes)
+	return c.Name + " (" + strings.Join(notes, ", ") + ")"
+}
