@@ -101,7 +101,7 @@ func parsePolicyFile(path string, allow []string) (*policy.Template, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }()
 		// One byte more is enough for Parse to refuse it.
 		if src.Text, err = io.ReadAll(io.LimitReader(file, policy.MaxSize+1)); err != nil {
 			return nil, err

@@ -119,7 +119,9 @@ func (s policySummary) writeText(b *strings.Builder) {
 	for _, r := range s.Ratchet {
 		section("ratchet", fmt.Sprintf("%s: after [%s], keep [%s]", r.Name, strings.Join(r.After, ", "), strings.Join(r.Keep, ", ")))
 	}
-	section("write", s.Write...)
+	if section("write", s.Write...); len(s.Write) == 0 {
+		section("write", "nothing")
+	}
 	section("hide", s.Hide...)
 	section("sockets", s.Sockets...)
 	section("listen", s.Listen...)

@@ -22,7 +22,7 @@ func TestPolicyScripts(t *testing.T) {
 			exit = &exitError{status: 1, err: err}
 		}
 		if exit.err != nil {
-			fmt.Fprintln(ts.Stderr(), exit.err)
+			_, _ = fmt.Fprintln(ts.Stderr(), exit.err)
 		}
 		if strconv.Itoa(exit.status) != args[0] {
 			ts.Fatalf("exit status %d, want %s", exit.status, args[0])

@@ -94,7 +94,7 @@ func (d *Document) load(text []byte) {
 		if err := decoder.Decode(&next); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			d.syntaxError(err)
+			d.syntaxError(err, text)
 			return
 		}
 		if len(next.Content) == 0 || isNull(next.Content[0]) {
@@ -111,14 +111,18 @@ func (d *Document) load(text []byte) {
 	}
 }
 
-func (d *Document) syntaxError(err error) {
+func (d *Document) syntaxError(err error, text []byte) {
 	var load *yaml.LoadError
 	if !errors.As(err, &load) {
 		d.errorf(0, "not valid YAML: %v", err)
 		return
 	}
 	line, message := load.Mark.Line, load.Message
-	switch {
+	switch before, _, pasted := bytes.Cut(text, []byte(":\u00a0")); {
+	case pasted:
+		line, message = 1+bytes.Count(before, []byte("\n")), "a no-break space follows the colon; type an ordinary space"
+	case bytes.HasPrefix(text, []byte("```")):
+		message = "remove the Markdown ``` lines"
 	case strings.Contains(load.ContextMsg, "alias"), strings.Contains(message, "unknown anchor"):
 		message += `; put a value that starts with * in quotes, as in "*.example.com"`
 	case strings.Contains(load.ContextMsg, "flow"):

@@ -54,6 +54,8 @@ func TestRead(t *testing.T) {
 		{"hosts:\n\t- a", "not tabs"},
 		{"hosts: caf\xe9 au lait", "save the file as UTF-8"},
 		{"\"\\e[2J\": 1", `unknown key "\x1b[2J"`},
+		{"hosts:\u00a0a\nspare: b", "f.yaml:1: not valid YAML: a no-break space"},
+		{"```yaml\nhosts: a\n```", "remove the Markdown"},
 		{"hosts: &h [*h]", "nested more than"},
 		{bomb, "with its aliases written out"},
 		{"spare: &s " + strings.Repeat("x", 1<<20) + "\nhosts: [" + strings.Repeat("*s,", 20) + "]", "with its aliases written out"},
