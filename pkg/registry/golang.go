@@ -9,7 +9,8 @@ func askGo(q *inquiry) error {
 	var env map[string]string
 	passed := []string{"GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOINSECURE"}
 	args := append([]string{"env", "-json", "GOENV", "GOROOT", "GOPROXY", "GOSUMDB"}, passed...)
-	if err := q.runJSON(&env, []string{"GOTOOLCHAIN=local", "GOWORK=off"}, args...); err != nil {
+	// The last variable keeps go from leaving a telemetry process behind.
+	if err := q.runJSON(&env, []string{"GOTOOLCHAIN=local", "GOWORK=off", "GO_TELEMETRY_CHILD=2"}, args...); err != nil {
 		return err
 	}
 	q.files = append(q.files, env["GOENV"], filepath.Join(env["GOROOT"], "go.env"))
