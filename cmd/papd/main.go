@@ -37,6 +37,6 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(policyCommand())
+	root.AddCommand(policyCommand(), demoCommand())
 	return root
 }

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/papd/papd/pkg/demo"
+)
+
+func demoCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Watch papd confine an agent, on a private network",
+		Long: `Demo runs a daemon and a scripted agent on a network of their own, and shows an
+allowed request, two denials, a transition and a live connection being cut.
+
+It needs root, but no configuration and no internet, and leaves nothing behind.
+It fails if anything happens otherwise than it should.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			self, err := os.Executable()
+			if err != nil {
+				return err
+			}
+			// SIGPIPE too, so that "papd demo | head" clears up.
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+			defer stop()
+			return demo.Run(ctx, self, cmd.OutOrStdout(), asJSON)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the task's events instead of the story")
+	cmd.AddCommand(&cobra.Command{
+		Use: "agent", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return demo.Agent(cmd.InOrStdin(), cmd.OutOrStdout()) },
+	})
+	return cmd
+}
