@@ -1,0 +1,134 @@
+package e2e
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/island"
+	"github.com/papd/papd/test/lab"
+)
+
+func TestEventsKeepTheContract(t *testing.T) {
+	p := start(t, withTemplate(ratchetTemplate))
+	twoEchoes(p)
+	probe := p.ProbeCommand("--template", "job").Sudo(lab.Alice).Probe()
+	reaches(t, probe, keptEcho)
+	cannotReach(t, probe, "tcp://unlisted.test:7", "tcp://kept.test:8")
+	ratchet(t, p, probe.ID, "protected")
+	cannotReach(t, probe, cutEcho)
+	exits(t, probe.Exit(), 0)
+
+	allowed := p.WaitEvent(probe.ID, keptEcho, event.Granted)
+	equal(t, "host", allowed.Host, "kept.test")
+	equal(t, "capability", allowed.Capability, "kept")
+	contains(t, allowed.Address, "203.0.113.1")
+	denied := p.WaitEvent(probe.ID, "tcp://kept.test:8", event.Unlisted)
+	equal(t, "decision", denied.Decision, event.Deny)
+	equal(t, "component", denied.Component, event.Network)
+	equal(t, "process", denied.Process.Name, filepath.Base(lab.ProbePath))
+	equal(t, "state before", fmt.Sprint(denied.State, denied.Version), "baseline1")
+	equal(t, "component", p.WaitEvent(probe.ID, "unlisted.test", event.Unlisted).Component, event.DNS)
+	after := p.WaitEvent(probe.ID, "cut.test", event.Ratcheted)
+	equal(t, "state after", fmt.Sprint(after.State, after.Version), "restricted2")
+	size := uint64(len(keptEcho))
+	equal(t, "bytes", p.WaitEvent(probe.ID, "", event.Exited).Bytes, event.Bytes{Sent: size, Received: size})
+
+	for _, record := range lab.Decode[map[string]any](t, p.Must("log", "--json")) {
+		for key := range strings.FieldsSeq("schema time task template principal actor component operation resource decision reason state version") {
+			if value := record[key]; value == nil || value == "" {
+				t.Errorf("no %s in %v", key, record)
+			}
+		}
+		equal(t, "principal", record["principal"], "user:alice")
+		equal(t, "the time is in UTC", strings.HasSuffix(fmt.Sprint(record["time"]), "Z"), true)
+	}
+	contains(t, p.Program("find", p.StateDir, "-name", "*.jsonl", "-exec", "cat", "{}", ";").Must(), probe.ID)
+}
+
+func TestLogFilters(t *testing.T) {
+	p := start(t, withTemplate(""))
+	job, adhoc := p.Probe("--template", "job"), p.ProbeCommand().As(lab.Alice).Probe()
+	cannotReach(t, job, "tcp://203.0.113.1:7")
+	p.WaitEvent(job.ID, "", event.Unlisted)
+	for filters, want := range map[string][]string{
+		"":                          {job.ID, adhoc.ID},
+		"--task " + adhoc.ID:        {adhoc.ID},
+		"--template job":            {job.ID},
+		"--principal user:alice":    {adhoc.ID},
+		"--principal alice":         {adhoc.ID},
+		"--denied":                  {job.ID},
+		"--denied --template adhoc": nil,
+		"--since 1h":                {job.ID, adhoc.ID},
+	} {
+		sameSet(t, "papd log "+filters, tasksOf(p.Events(strings.Fields(filters)...)), want...)
+	}
+	equal(t, "denials", len(p.Events("--denied")), 1)
+	lab.Eventually(t, "the events to age", func() bool { return len(p.Events("--since", time.Millisecond.String())) == 0 })
+	contains(t, p.Must("log", "--denied"), "tcp://203.0.113.1:7", "unlisted")
+	fails(t, p.Run("log", "--since", "yesterday"), "yesterday")
+}
+
+func TestLogFollows(t *testing.T) {
+	p := start(t, lab.Options{})
+	probe, other := p.Probe(), p.Probe()
+	cannotReach(t, probe, "tcp://203.0.113.1:7")
+	follower := p.Command("log", "-f", "--json", "--denied", "--task", probe.ID).Start()
+	follower.WaitOutput("203.0.113.1")
+	cannotReach(t, other, "tcp://203.0.113.9:7")
+	cannotReach(t, probe, "tcp://203.0.113.2:7")
+	follower.WaitOutput("203.0.113.2")
+	events := lab.Decode[event.Event](t, follower.Output().Stdout)
+	equal(t, "events followed", len(events), 2)
+	sameSet(t, "their tasks", tasksOf(events), probe.ID)
+}
+
+func TestMetricsStartAtZeroAndCountExactly(t *testing.T) {
+	p := start(t, withTemplate(ratchetTemplate))
+	_, cut := twoEchoes(p)
+	denied := func(template string, reason event.Reason) float64 {
+		return p.Metric("papd_egress_denied_total", fmt.Sprintf("template=%q", template), fmt.Sprintf("reason=%q", reason))
+	}
+	for _, reason := range event.Denials() {
+		equal(t, string(reason)+" beforehand", denied("job", reason)+denied("adhoc", reason), 0)
+	}
+	p.Install("later", "")
+	p.Must("reload")
+	equal(t, "a reloaded template's", denied("later", event.Unlisted), 0)
+
+	probe := p.Probe("--template", "job")
+	lookup(t, probe, "cut.test")
+	for range 200 {
+		cannotReach(t, probe, "tcp://203.0.113.9:7")
+	}
+	for range 30 {
+		ask(t, probe, "udp", island.DNSAddress, "chosen-by-the-task.test.", dns.TypeA)
+	}
+	ratchet(t, p, probe.ID, "protected")
+	for range 5 {
+		cannotReach(t, probe, "tcp://"+cut.Address)
+	}
+	p.WriteFile(lab.Root, "chosen-by-the-user.yaml", "")
+	cannotReach(t, p.Probe("--template", "chosen-by-the-user.yaml"), "udp://203.0.113.9:7")
+
+	check := func() {
+		t.Helper()
+		equal(t, "unlisted", denied("job", event.Unlisted), 230)
+		equal(t, "ratcheted", denied("job", event.Ratcheted), 5)
+		equal(t, "ad hoc", denied("adhoc", event.Unlisted), 1)
+		equal(t, "all", p.Metric("papd_egress_denied_total"), 236)
+	}
+	check()
+	exits(t, probe.Exit(), 0)
+	check()
+	events := p.Events("--task", probe.ID, "--denied")
+	equal(t, "unlisted, in the log", count(events, event.Unlisted), 230)
+	equal(t, "ratcheted, in the log", count(events, event.Ratcheted), 5)
+	equal(t, "events lost", p.Metric("papd_events_lost_total"), 0)
+	lacks(t, p.Metrics(), "chosen-by", "203.0.113", probe.ID)
+}
