@@ -1,0 +1,85 @@
+package sandbox
+
+import "golang.org/x/sys/unix"
+
+// A relay copies between two descriptors. It waits in poll, not in read, so
+// that it can stop without taking another byte of the caller's input.
+type relay struct {
+	from, to int
+	// drain makes stop deliver what is left to read. from must not block.
+	drain bool
+	// saw, if set, is shown what passes; finished is called at the end.
+	saw      func([]byte)
+	finished func()
+
+	wake int
+	done chan struct{}
+}
+
+func (r *relay) start() (err error) {
+	if r.wake, err = unix.Eventfd(0, unix.EFD_CLOEXEC); err != nil {
+		return err
+	}
+	r.done = make(chan struct{})
+	go func() {
+		defer close(r.done)
+		r.copy()
+		if r.finished != nil {
+			r.finished()
+		}
+	}()
+	return nil
+}
+
+func (r *relay) stop() {
+	_, _ = unix.Write(r.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+	<-r.done
+	unix.Close(r.wake)
+}
+
+func (r *relay) copy() {
+	buf := make([]byte, 32<<10)
+	for {
+		stopping := r.await(r.from, unix.POLLIN, r.wake)
+		if stopping && !r.drain {
+			return
+		}
+		n, err := retry(func() (int, error) { return unix.Read(r.from, buf) })
+		if err == unix.EAGAIN && !stopping {
+			continue
+		}
+		if n <= 0 {
+			return
+		}
+		if r.saw != nil {
+			r.saw(buf[:n])
+		}
+		if !r.write(buf[:n]) {
+			return
+		}
+	}
+}
+
+func (r *relay) write(data []byte) bool {
+	wake := r.wake
+	if r.drain {
+		wake = -1
+	}
+	for len(data) > 0 {
+		n, err := retry(func() (int, error) { return unix.Write(r.to, data) })
+		switch {
+		case err == nil:
+			data = data[n:]
+		case err != unix.EAGAIN || r.await(r.to, unix.POLLOUT, wake):
+			return false
+		}
+	}
+	return true
+}
+
+// await waits for fd or for wake, and reports whether the relay is to stop.
+func (r *relay) await(fd int, events int16, wake int) bool {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: events}, {Fd: int32(wake), Events: unix.POLLIN}}
+	_, err := retry(func() (int, error) { return unix.Poll(fds, -1) })
+	return err != nil || fds[1].Revents != 0
+}
