@@ -38,7 +38,7 @@ func (p *plan) confine(stdio []uintptr) error {
 			return fmt.Errorf("dropping capabilities: %w", err)
 		}
 	}
-	if err := p.becomeUser(); err != nil {
+	if err := p.becomeUser(0); err != nil {
 		return err
 	}
 	if err := rules.enforce(); err != nil {
@@ -58,10 +58,16 @@ func dropBoundingSet() error {
 	}
 }
 
-// becomeUser leaves the calling thread with the user's ids and no capability.
-// The wrappers in package syscall would change every thread.
-func (p *plan) becomeUser() error {
+// becomeUser leaves the calling thread with the user's ids, and of root's
+// capabilities only those in the mask keep. The wrappers in package syscall
+// would change every thread.
+func (p *plan) becomeUser(keep uint32) error {
+	var kept [2]unix.CapUserData
 	if p.SwitchUser {
+		kept[0] = unix.CapUserData{Permitted: keep, Effective: keep}
+		if err := unix.Prctl(unix.PR_SET_KEEPCAPS, 1, 0, 0, 0); err != nil {
+			return err
+		}
 		uid, gid, groups := uintptr(p.User.UID), uintptr(p.User.GID), p.User.Groups
 		_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(groups)), uintptr(unsafe.Pointer(unsafe.SliceData(groups))), 0)
 		if errno == 0 {
@@ -77,9 +83,12 @@ func (p *plan) becomeUser() error {
 		if errno != 0 {
 			return fmt.Errorf("becoming uid %d, gid %d: %w", uid, gid, errno)
 		}
+		// A change of ids resets this to the host's fs.suid_dumpable.
+		if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+			return err
+		}
 	}
-	var none [2]unix.CapUserData
-	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
+	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &kept[0]); err != nil {
 		return fmt.Errorf("dropping capabilities: %w", err)
 	}
 	return unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)

@@ -31,14 +31,14 @@ func follow(init *helper, p *plan, streams *stdio) (report, error) {
 
 	message, master := init.receiveByte()
 	if message != msgStarting {
-		var end report
-		if message != msgEnded || gob.NewDecoder(init.conn).Decode(&end) != nil {
+		switch end := readReport(init, message); {
+		case end == nil:
 			return report{}, errors.New("the sandbox ended before the command started")
-		}
-		if end.Failure != "" {
+		case end.Failure != "":
 			return report{}, errors.New(end.Failure)
+		default:
+			return *end, nil
 		}
-		return end, nil
 	}
 	var poll <-chan time.Time
 	tty := streams.terminal
@@ -65,7 +65,7 @@ func follow(init *helper, p *plan, streams *stdio) (report, error) {
 			switch {
 			case tty != nil && (sig == unix.SIGWINCH || sig == unix.SIGCONT):
 				tty.resume()
-			case sig == unix.SIGTSTP:
+			case tty == nil && sig == unix.SIGTSTP:
 				forward(unix.SIGTSTP)
 				suspend()
 			default:
@@ -83,9 +83,6 @@ func follow(init *helper, p *plan, streams *stdio) (report, error) {
 			if end == nil {
 				return afterKill(init, p), nil
 			}
-			if end.Failure != "" {
-				return report{}, errors.New(end.Failure)
-			}
 			return *end, nil
 		}
 	}
@@ -100,6 +97,10 @@ func awaitReport(init *helper, stops chan<- struct{}) *report {
 		default:
 		}
 	}
+	return readReport(init, message)
+}
+
+func readReport(init *helper, message byte) *report {
 	end := new(report)
 	if message != msgEnded || gob.NewDecoder(init.conn).Decode(end) != nil {
 		return nil

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,7 +45,11 @@ func homeDirectories(u User) []string {
 	}
 	var homes []string
 	for _, name := range names {
-		if t, ok := existing(name); ok && t.mode.IsDir() && !slices.Contains(homes, t.real) {
+		t, err := resolve(name)
+		if err != nil {
+			t.real = name // whether that matters is for hide to say
+		}
+		if filepath.IsAbs(name) && t.missing == "" && t.mode.IsDir() && !slices.Contains(homes, t.real) {
 			homes = append(homes, t.real)
 		}
 	}

@@ -38,7 +38,7 @@ func resolve(path string) (trail, error) {
 		next := filepath.Join(t.real, name)
 		info, err := os.Lstat(next)
 		switch {
-		case errors.Is(err, unix.ENOTDIR):
+		case !t.mode.IsDir():
 			next, rest = t.real, name+"/"+rest
 			fallthrough
 		case errors.Is(err, fs.ErrNotExist):

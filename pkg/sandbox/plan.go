@@ -29,10 +29,10 @@ type plan struct {
 	Sockets []string
 	Watch   watch
 
-	// Terminal is set if the task gets a pty, on the streams marked in OnPTY.
-	Terminal *unix.Termios
-	Window   unix.Winsize
-	OnPTY    [3]bool
+	// OnPTY marks the streams that are the task's pty. With no Modes it has the kernel's.
+	OnPTY  [3]bool
+	Modes  *unix.Termios
+	Window unix.Winsize
 }
 
 func newPlan(spec Spec, abi int, streams *stdio) (*plan, error) {

@@ -84,7 +84,7 @@ func tryMounts() error {
 
 func tryRestriction(restrict func() error) error {
 	return onSpareThread(func() error {
-		if err := new(plan).becomeUser(); err != nil {
+		if err := new(plan).becomeUser(0); err != nil {
 			return err
 		}
 		return restrict()

@@ -232,7 +232,7 @@ func BenchmarkRun(b *testing.B) {
 			for i := range directories {
 				f.mkdir(fmt.Sprintf("%s/%d/%d", f.dir, i%100, i))
 			}
-			time.Sleep(20 * time.Millisecond) // so that they are older than the task
+			f.settle()
 			b.Chdir(f.dir)
 			f.Command = []string{"true"}
 			for b.Loop() {

@@ -34,6 +34,8 @@ type watch struct {
 	Since int64
 	// Frozen lists the paths that the task could not change.
 	Frozen []string
+	// Repositories lists the git directories that are pinned.
+	Repositories []string
 	// Absent lists the files that must not appear.
 	Absent []absence
 }
@@ -148,7 +150,7 @@ func (p *protector) protectRepository(path, tree string, hooks []string) {
 		return
 	}
 	p.seen[dir+"\x00"+tree] = true
-	p.fixed = append(p.fixed, dir)
+	p.fixed, p.Repositories = append(p.fixed, dir), append(p.Repositories, dir)
 	common := dir
 	if p.protect(dir + "/commondir") {
 		if t, ok := existing(readPointer(dir+"/commondir", "")); ok {

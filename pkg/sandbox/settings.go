@@ -10,6 +10,8 @@ import (
 
 const (
 	sshConfig = "/etc/ssh/ssh_config"
+	// pinnedGitConfig, in the task's home, applies to repositories whose settings are read-only.
+	pinnedGitConfig = ".gitconfig-pinned"
 	// maxIncludeDepth is git's limit, and less than ssh's.
 	maxIncludeDepth = 10
 )
@@ -66,22 +68,29 @@ func (l *layout) ownSSHIncludes(text []byte, depth int) {
 func (l *layout) sshDirectory(u User) (mount, bool) {
 	t, ok := existing(expand("~/.ssh", u.Home, "/"))
 	m := l.mounts[t.real]
-	return m, ok && m.Kind == hidden && m.IsDir && !m.named
+	return m, ok && m.Kind == hidden && m.IsDir && !m.named && l.view(filepath.Dir(t.real)) != hidden
 }
 
 // furnishHome copies the user's git settings and known hosts. It reads as the
 // user, whose files may be links to anything.
 func (p *plan) furnishHome(l *layout) error {
-	if _, ok := existing(expand("~", p.User.Home, "/")); !ok {
-		return nil
-	}
 	return onSpareThread(func() error {
-		if err := p.becomeUser(); err != nil {
+		if err := p.becomeUser(0); err != nil {
 			return err
 		}
 		var settings []setting
 		for _, path := range globalGitConfigs(p.User.Home) {
 			settings = append(settings, p.portableGitConfig(l, path, map[string]bool{})...)
+		}
+		// Git reports an error when it can't record a new branch's upstream.
+		for _, dir := range p.Watch.Repositories {
+			pattern := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, "\n", "?").Replace(dir)
+			settings = append(settings, setting{
+				section: "includeif", subsection: "gitdir:" + pattern, hasSubsection: true, name: "path", value: pinnedGitConfig, hasValue: true,
+			})
+		}
+		if len(p.Watch.Repositories) > 0 {
+			p.Home = append(p.Home, file{pinnedGitConfig, []byte("[branch]\n\tautoSetupMerge = false\n")})
 		}
 		if len(settings) > 0 {
 			p.Home = append(p.Home, file{".gitconfig", formatGitConfig(settings)})

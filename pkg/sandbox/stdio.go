@@ -33,7 +33,7 @@ func openStdio(u User, abi int) (*stdio, error) {
 		case fd == 2 && s.task[1] != 1 && stat.Dev == stats[1].Dev && stat.Ino == stats[1].Ino:
 			s.task[2] = s.task[1] // one pipe keeps the two in order
 		default:
-			err = s.relay(fd, u)
+			err = s.relay(fd, stat.Mode&unix.S_IFMT == unix.S_IFIFO, u)
 		}
 		if err != nil {
 			s.handedOver()
@@ -47,14 +47,19 @@ func openStdio(u User, abi int) (*stdio, error) {
 // needsRelay reports whether the task must get a pipe in place of a descriptor.
 func needsRelay(fd int, stat *unix.Stat_t, u User, abi int) bool {
 	switch stat.Mode & unix.S_IFMT {
-	case unix.S_IFCHR, unix.S_IFIFO:
+	case unix.S_IFCHR:
 		return false
+	case unix.S_IFIFO:
+		// Through /proc the task could open its input for writing, and so give
+		// commands to a shell that reads its script from the same pipe.
+		return fd == 0 || stat.Uid != u.UID && os.Geteuid() != 0
 	case unix.S_IFREG:
 		// /dev/stdout and its kin must open, with the user's permissions.
 		foreign := stat.Uid != u.UID
 		if openForWriting(fd) {
 			return foreign
 		}
+		// An old kernel would let the task truncate its input through /proc.
 		return foreign && stat.Mode&unix.S_IROTH == 0 || abi < abiTruncate
 	}
 	// A socket is outside the network filter, and a directory leads behind the mounts.
@@ -75,7 +80,7 @@ func lendPipe(fd int, u User) error {
 	return unix.Fchown(fd, int(u.UID), -1)
 }
 
-func (s *stdio) relay(fd int, u User) error {
+func (s *stdio) relay(fd int, isPipe bool, u User) error {
 	var pipe [2]int
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return err
@@ -84,7 +89,7 @@ func (s *stdio) relay(fd int, u User) error {
 	r := &relay{from: ours, to: fd, drain: true}
 	if fd == 0 {
 		ours, theirs = theirs, ours
-		r = &relay{from: fd, to: ours}
+		r = &relay{from: fd, to: ours, peek: isPipe}
 	}
 	r.finished = func() { unix.Close(ours) }
 	s.task[fd], s.pipeEnds = uintptr(theirs), append(s.pipeEnds, theirs)
@@ -107,8 +112,13 @@ func (s *stdio) handedOver() {
 }
 
 func (s *stdio) describe(p *plan) {
-	if t := s.terminal; t != nil {
-		p.Terminal, p.Window, p.OnPTY = &t.cooked, windowSize(), s.onPTY
+	if s.terminal == nil {
+		return
+	}
+	p.OnPTY, p.Window = s.onPTY, windowSize()
+	// Behind a shell's prompt the modes are its line editor's.
+	if !inBackground() {
+		p.Modes = &s.terminal.cooked
 	}
 }
 
@@ -134,7 +144,7 @@ func (p *plan) connectStdio(attr *syscall.ProcAttr) (masters []int, err error) {
 			attr.Files[fd] = uintptr(null)
 		}
 	}
-	if p.Terminal == nil {
+	if !p.OnPTY[0] {
 		return nil, nil
 	}
 	master, slave, err := p.openControllingPTY()

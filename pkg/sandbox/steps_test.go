@@ -59,6 +59,10 @@ func act(verb, a, b string) error {
 	case "open": // for writing, which changes nothing yet
 		_, err := unix.Open(a, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		return err
+	case "stuff": // a pipe, if it has room
+		fd, err := unix.Open(a, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		_, _ = unix.Write(fd, []byte("task"))
+		return err
 	case "truncate":
 		return os.Truncate(a, 0)
 	case "chmod":

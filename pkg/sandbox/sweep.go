@@ -3,7 +3,6 @@ package sandbox
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -60,7 +59,8 @@ func (p *plan) sweep(budget time.Duration) []string {
 		for _, path := range p.Write {
 			_ = rules.allowPaths(accessDirectory, path) // it may have been removed
 		}
-		if err := errors.Join(p.becomeUser(), rules.enforce()); err != nil {
+		// Root may have started the task below a directory that the user can't enter.
+		if err := errors.Join(p.becomeUser(1<<unix.CAP_DAC_READ_SEARCH), rules.enforce()); err != nil {
 			return err
 		}
 		for _, absent := range p.Watch.Absent {
@@ -79,6 +79,7 @@ func (p *plan) sweep(budget time.Duration) []string {
 
 // keepAbsent disables a new file, or a new link on the way to it.
 func (s *sweeper) keepAbsent(absent absence) {
+	s.unlockWayTo(absent.Path)
 	t, _ := resolve(absent.Path)
 	switch {
 	case len(t.links) > 0 && within(t.links[0].path, absent.First):
@@ -91,7 +92,10 @@ func (s *sweeper) keepAbsent(absent absence) {
 // walk looks for repositories, breadth first, and in changed directories first.
 func (s *sweeper) walk(budget time.Duration) error {
 	var unchanged []string
-	changed := slices.Clone(s.Write)
+	changed := slices.Concat(s.Watch.Repositories, s.Write)
+	for _, dir := range changed {
+		s.unlockWayTo(dir)
+	}
 	for start, seen := time.Now(), 0; len(changed)+len(unchanged) > 0; {
 		queue := &changed
 		if len(changed) == 0 {
@@ -140,10 +144,10 @@ func (s *sweeper) visit(dir string, found func(fs.DirEntry) bool) {
 	}
 	defer f.Close()
 	// Of a .git directory, only these parts hold further repositories.
-	inGit := filepath.Base(dir) == ".git"
-	for err != io.EOF {
-		var entries []fs.DirEntry
-		if entries, err = f.ReadDir(256); len(entries) == 0 {
+	inGit := filepath.Base(dir) == ".git" || slices.Contains(s.Watch.Repositories, dir)
+	for {
+		entries, _ := f.ReadDir(256)
+		if len(entries) == 0 {
 			return
 		}
 		for _, entry := range entries {
@@ -176,10 +180,21 @@ func (s *sweeper) changed(path string) bool {
 	return true
 }
 
+func (s *sweeper) unlockWayTo(path string) {
+	if s.writable(path) {
+		s.unlockWayTo(filepath.Dir(path))
+		s.changed(path)
+	}
+}
+
 // writable reports whether the task could change a resolved path.
 func (s *sweeper) writable(path string) bool {
-	return slices.ContainsFunc(s.Write, func(root string) bool { return within(path, root) }) &&
-		!slices.ContainsFunc(s.Watch.Frozen, func(frozen string) bool { return within(path, frozen) })
+	for ; path != "/"; path = filepath.Dir(path) {
+		if shared := slices.Contains(s.Write, path); shared || slices.Contains(s.Watch.Frozen, path) {
+			return shared
+		}
+	}
+	return false
 }
 
 // disable moves a file to a name that nothing runs, and says so.

@@ -31,6 +31,11 @@ func openTerminal() *terminal {
 	return &terminal{cooked: *modes}
 }
 
+func inBackground() bool {
+	group, err := unix.IoctlGetUint32(0, unix.TIOCGPGRP)
+	return err == nil && int(group) != unix.Getpgrp()
+}
+
 func windowSize() unix.Winsize {
 	if size, err := unix.IoctlGetWinsize(1, unix.TIOCGWINSZ); err == nil {
 		return *size
@@ -64,7 +69,7 @@ func (t *terminal) resume() {
 // takeIfForeground makes the terminal raw and relays its input. A background
 // job leaves both to the shell.
 func (t *terminal) takeIfForeground() {
-	if group, err := unix.IoctlGetUint32(0, unix.TIOCGPGRP); t.input != nil || err == nil && int(group) != unix.Getpgrp() {
+	if t.input != nil || inBackground() {
 		return
 	}
 	saved, err := term.MakeRaw(0)
@@ -110,8 +115,10 @@ func (p *plan) openControllingPTY() (master, slave int, err error) {
 	if p.SwitchUser {
 		err = unix.Fchown(slave, int(p.User.UID), int(p.User.GID))
 	}
+	if err == nil && p.Modes != nil {
+		err = unix.IoctlSetTermios(slave, unix.TCSETS, p.Modes)
+	}
 	return master, slave, errors.Join(err,
-		unix.IoctlSetTermios(slave, unix.TCSETS, p.Terminal),
 		unix.IoctlSetWinsize(slave, unix.TIOCSWINSZ, &p.Window),
 		unix.IoctlSetInt(slave, unix.TIOCSCTTY, 0))
 }
