@@ -12,13 +12,23 @@
 #define TCP_FLAG_ACK 0x10
 #define TCP_FLAG_URG 0x20
 
-// Context fields must be read one by one, at constant offsets.
-#define COPY_ADDRESS(to, from)                            \
-	do {                                              \
-		(to)[0] = ((volatile __be32 *)(from))[0]; \
-		(to)[1] = ((volatile __be32 *)(from))[1]; \
-		(to)[2] = ((volatile __be32 *)(from))[2]; \
-		(to)[3] = ((volatile __be32 *)(from))[3]; \
+// The verifier wants a context's fields read at constant offsets, which the
+// compiler spoils when it merges the reads of two branches.
+#define READ_WORD(from, field)                                          \
+	({                                                              \
+		__u64 word;                                             \
+		asm volatile("%0 = *(u32 *)(%1 + %2)"                   \
+			     : "=r"(word)                               \
+			     : "r"(from), "i"(offsetof(typeof(*from), field))); \
+		(__u32) word;                                           \
+	})
+
+#define READ_IPV6(to, from, field)                 \
+	do {                                       \
+		(to)[0] = READ_WORD(from, field[0]); \
+		(to)[1] = READ_WORD(from, field[1]); \
+		(to)[2] = READ_WORD(from, field[2]); \
+		(to)[3] = READ_WORD(from, field[3]); \
 	} while (0)
 
 static __always_inline void set_ipv4(struct endpoint *to, __be32 address)
@@ -68,9 +78,9 @@ static __always_inline bool same_endpoint(const struct endpoint *a, const struct
 static __always_inline void socket_peer(const struct bpf_sock *sk, bool ipv4, struct endpoint *peer)
 {
 	if (ipv4)
-		set_ipv4(peer, *(volatile __be32 *)&sk->dst_ip4);
+		set_ipv4(peer, READ_WORD(sk, dst_ip4));
 	else
-		COPY_ADDRESS(peer->address, sk->dst_ip6);
+		READ_IPV6(peer->address, sk, dst_ip6);
 	peer->port = sk->dst_port;
 	peer->protocol = sk->protocol;
 }
@@ -78,9 +88,9 @@ static __always_inline void socket_peer(const struct bpf_sock *sk, bool ipv4, st
 static __always_inline void socket_local(const struct bpf_sock *sk, bool ipv4, struct endpoint *local)
 {
 	if (ipv4)
-		set_ipv4(local, *(volatile __be32 *)&sk->src_ip4);
+		set_ipv4(local, READ_WORD(sk, src_ip4));
 	else
-		COPY_ADDRESS(local->address, sk->src_ip6);
+		READ_IPV6(local->address, sk, src_ip6);
 	local->port = bpf_htons(sk->src_port);
 	local->protocol = sk->protocol;
 }

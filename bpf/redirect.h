@@ -20,17 +20,21 @@ static __always_inline void read_target(const struct bpf_sock_addr *ctx, bool ip
 	if (ipv4)
 		set_ipv4(target, ctx->user_ip4);
 	else
-		COPY_ADDRESS(target->address, ctx->user_ip6);
+		READ_IPV6(target->address, ctx, user_ip6);
 	target->port = ctx->user_port;
 	target->protocol = ctx->protocol;
 }
 
 static __always_inline void write_target(struct bpf_sock_addr *ctx, bool ipv4, const struct endpoint *target)
 {
-	if (ipv4)
+	if (ipv4) {
 		ctx->user_ip4 = target->address[3];
-	else
-		COPY_ADDRESS((volatile __be32 *)ctx->user_ip6, target->address);
+	} else {
+		ctx->user_ip6[0] = target->address[0];
+		ctx->user_ip6[1] = target->address[1];
+		ctx->user_ip6[2] = target->address[2];
+		ctx->user_ip6[3] = target->address[3];
+	}
 	ctx->user_port = target->port;
 }
 

@@ -7,13 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/papd/papd/pkg/config"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/ratchet"
 	"github.com/papd/papd/pkg/registry"
@@ -33,15 +32,16 @@ func policyCommand() *cobra.Command {
 
 // policyFlags choose a template and one of its states, as papd run's do.
 type policyFlags struct {
-	template, dir string
-	allow, labels []string
-	json          bool
+	template, dir, config string
+	allow, labels         []string
+	json                  bool
 }
 
 func (f *policyFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.template, "template", "", "the template, as a `NAME|FILE`")
-	flags.StringVar(&f.dir, "policy-dir", "/etc/papd/policy", "the `DIR` that holds NAME.yaml")
+	flags.StringVar(&f.dir, "policy-dir", "", "the `DIR` that holds NAME.yaml (default: the configuration's)")
+	configFlag(cmd, &f.config)
 	flags.StringArrayVar(&f.allow, "allow", nil, "add a `DEST|PRESET` (repeatable)")
 	flags.StringArrayVar(&f.labels, "label", nil, "take the state after `LABEL` (repeatable)")
 	flags.BoolVar(&f.json, "json", false, "print one JSON object")
@@ -75,8 +75,15 @@ func (f *policyFlags) load(positional []string) (*policy.Template, ratchet.State
 
 // path returns the template's file, or "" if there is no template.
 func (f *policyFlags) path() (string, error) {
-	if f.template == "" || strings.Contains(f.template, "/") || hasYAMLExtension(f.template) {
+	if f.template == "" || isTemplateFile(f.template) {
 		return f.template, nil
+	}
+	if f.dir == "" {
+		c, err := config.Load(f.config)
+		if err != nil {
+			return "", err
+		}
+		f.dir = c.PolicyDir
 	}
 	path := filepath.Join(f.dir, f.template+".yaml")
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -89,21 +96,16 @@ func (f *policyFlags) path() (string, error) {
 	return "", fmt.Errorf("no template %s in %s%s", strictyaml.Quote(f.template), f.dir, strictyaml.Hint(f.template, names))
 }
 
-func hasYAMLExtension(name string) bool {
-	return strings.HasSuffix(name, ".yaml") || strings.HasSuffix(name, ".yml")
+// isTemplateFile tells a FILE from a NAME.
+func isTemplateFile(template string) bool {
+	return strings.Contains(template, "/") || policy.IsFileName(template)
 }
 
 // parsePolicyFile parses the template at path, or an empty one if path is "".
-func parsePolicyFile(path string, allow []string) (*policy.Template, error) {
+func parsePolicyFile(path string, allow []string) (_ *policy.Template, err error) {
 	src := policy.Source{File: path, Allow: allow}
 	if path != "" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		// One byte more is enough for Parse to refuse it.
-		if src.Text, err = io.ReadAll(io.LimitReader(file, policy.MaxSize+1)); err != nil {
+		if src.Text, err = strictyaml.ReadFile(path); err != nil {
 			return nil, err
 		}
 	}
@@ -113,20 +115,11 @@ func parsePolicyFile(path string, allow []string) (*policy.Template, error) {
 // findInvokersRegistry asks the package manager of the caller or, under sudo,
 // of the invoking user.
 func findInvokersRegistry(preset string) (policy.Registry, error) {
-	who := registry.User{UID: uint32(os.Getuid()), GID: uint32(os.Getgid()), Home: os.Getenv("HOME")}
-	if id := os.Getenv("SUDO_UID"); id != "" && who.UID == 0 {
-		invoker, err := user.LookupId(id)
-		if err != nil {
-			return policy.Registry{}, fmt.Errorf("SUDO_UID: %w", err)
-		}
-		uid, errUID := strconv.ParseUint(invoker.Uid, 10, 32)
-		gid, errGID := strconv.ParseUint(invoker.Gid, 10, 32)
-		if err := errors.Join(errUID, errGID); err != nil {
-			return policy.Registry{}, fmt.Errorf("SUDO_UID: %w", err)
-		}
-		who = registry.User{UID: uint32(uid), GID: uint32(gid), Home: invoker.HomeDir}
+	who, err := invoker()
+	if err != nil {
+		return policy.Registry{}, err
 	}
-	return registry.Find(preset, who)
+	return registry.Find(preset, registry.User{UID: who.UID, GID: who.GID, Home: who.Home})
 }
 
 // A policyReport is what a policy command prints.

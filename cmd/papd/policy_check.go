@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/strictyaml"
 )
 
@@ -66,7 +67,7 @@ func checkPolicyPath(path string) []policyCheck {
 	entries, err := os.ReadDir(path)
 	var reports []policyCheck
 	for _, e := range entries {
-		if hasYAMLExtension(e.Name()) && !strings.HasPrefix(e.Name(), ".") {
+		if policy.IsFileName(e.Name()) && !strings.HasPrefix(e.Name(), ".") {
 			reports = append(reports, checkPolicyFile(filepath.Join(path, e.Name())))
 		}
 	}

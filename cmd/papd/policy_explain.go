@@ -58,7 +58,7 @@ func (f *policyExplainFlags) explain(args []string, hasServerName bool) (policyE
 		return policyExplanation{}, errors.New("give a template, if any, and one destination, as in: papd policy explain agent.yaml example.com")
 	}
 	last := len(args) - 1
-	if last == 0 && f.template == "" && hasYAMLExtension(args[0]) {
+	if last == 0 && f.template == "" && policy.IsFileName(args[0]) {
 		return policyExplanation{}, errors.New("give a destination after the template")
 	}
 	t, state, err := f.load(args[:last])

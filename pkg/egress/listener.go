@@ -46,15 +46,20 @@ func (e *Enforcer) mark(socket syscall.Conn, state *bpfSocketState) error {
 }
 
 // Caller returns the process of the task that last called the daemon from that
-// port, or the zero value. A TCP caller is returned only once.
+// port, or the zero value.
 func (t *Task) Caller(protocol policy.Protocol, port uint16) event.Process {
-	key := bpfCallerKey{Slot: t.index, Port: port, Protocol: uint16(protocol)}
-	lookup := t.enforcer.maps.Callers.Lookup
-	if protocol == policy.TCP {
-		lookup = t.enforcer.maps.Callers.LookupAndDelete
-	}
+	return t.caller(t.enforcer.maps.Callers.Lookup, protocol, port)
+}
+
+// TakeCaller is Caller, and forgets the answer, so that no later connection from
+// outside the task can pass for this one.
+func (t *Task) TakeCaller(protocol policy.Protocol, port uint16) event.Process {
+	return t.caller(t.enforcer.maps.Callers.LookupAndDelete, protocol, port)
+}
+
+func (t *Task) caller(lookup func(key, value any) error, protocol policy.Protocol, port uint16) event.Process {
 	var process bpfProcess
-	if lookup(&key, &process) != nil {
+	if lookup(&bpfCallerKey{Slot: t.index, Port: port, Protocol: uint16(protocol)}, &process) != nil {
 		return event.Process{}
 	}
 	return process.event()

@@ -84,6 +84,15 @@ func (e *Enforcer) Stop() {
 	e.ring.running.Wait()
 }
 
+// CatchUp passes on the decisions that are waiting, a ringful at most.
+func (e *Enforcer) CatchUp() {
+	for range int(bpfLimitRING_BYTES)/int(unsafe.Sizeof(bpfRecord{}))/ringBatch + 1 {
+		if e.readRecords() < ringBatch {
+			return
+		}
+	}
+}
+
 // CatchUp returns once all that the kernel has decided for the task so far has
 // been passed on. It costs nothing when only other tasks are busy.
 func (t *Task) CatchUp() {

@@ -203,9 +203,6 @@ func (e *Enforcer) Called(address netip.Addr) (t *Task, api bool) {
 	return t, api
 }
 
-// Cgroup returns the id of the task's cgroup.
-func (t *Task) Cgroup() uint64 { return t.cgroup }
-
 func bootTime() time.Duration {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // can't fail for this clock

@@ -1,0 +1,131 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/ratchet"
+)
+
+// maxLabels bounds a graph's labels, which its sub-tasks can invent.
+const maxLabels = 1024
+
+// ratchet makes the task's graph meet a label. Its success is the
+// acknowledgement.
+func (t *task) ratchet(label string) (*client.Transition, error) {
+	start := time.Now()
+	label = strings.ToLower(label)
+	t.graph.mu.Lock()
+	defer t.graph.mu.Unlock()
+	if t.ended != "" {
+		return nil, conflict("task %s has ended", t.ID)
+	}
+	if !slices.Contains(t.graph.labels, label) {
+		if err := t.checkLabel(label); err != nil {
+			return nil, err
+		}
+	}
+	transition, err := t.meet(label)
+	if err != nil {
+		return nil, err
+	}
+	if transition.Changed {
+		t.daemon.metrics.transitions.Observe(time.Since(start).Seconds())
+	}
+	return transition, nil
+}
+
+// meet is the transition. It needs graph.mu. If it fails, the graph stays
+// narrowed, and meeting the label again completes what is missing.
+func (t *task) meet(label string) (*client.Transition, error) {
+	g := t.graph
+	if !slices.Contains(g.labels, label) {
+		// An operator's label is one that the root's template names, and always fits.
+		if len(g.labels) >= maxLabels && !g.members[0].template.Ratchet.Knows(label) {
+			return nil, overLimit("a task may meet %d labels", maxLabels)
+		}
+		g.labels, g.unacknowledged = append(g.labels, label), append(g.unacknowledged, label)
+	}
+	if !slices.Contains(g.unacknowledged, label) {
+		return &client.Transition{Task: t.describe()}, nil
+	}
+
+	// Every member is narrowed before anything slower is done for any.
+	steps := make([]step, len(g.members))
+	for i, member := range g.members {
+		steps[i] = member.narrow()
+	}
+	var closed int
+	var err error
+	for i, member := range g.members {
+		err = errors.Join(err, member.kernel.CutRevoked())
+		steps[i].cut = member.kernel.Cut() - steps[i].cut
+		closed += steps[i].cut
+	}
+	for i, member := range g.members {
+		if err == nil && member.ended == "" {
+			err = member.recordTransition(label, steps[i])
+		}
+	}
+	if err == nil {
+		err = t.daemon.store.AddLabel(t.rootID(), label)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the task is narrowed, but the transition is not acknowledged; repeat it: %w", err)
+	}
+	g.unacknowledged = slices.DeleteFunc(g.unacknowledged, func(pending string) bool { return pending == label })
+	return &client.Transition{Task: t.describe(), Changed: true, Closed: closed}, nil
+}
+
+// A step is what one transition did to one member.
+type step struct {
+	removed ratchet.Bits
+	cut     int
+}
+
+// narrow brings the kernel's word down to what the graph's labels leave.
+func (t *task) narrow() step {
+	before := step{t.kernel.Live(), t.kernel.Cut()}
+	t.kernel.Narrow(t.advance(), t.version())
+	before.removed &^= t.kernel.Live()
+	return before
+}
+
+// advance catches up with the graph's labels, and returns the capabilities that
+// they leave. The parent must have been narrowed already.
+func (t *task) advance() ratchet.Bits {
+	labels := t.graph.labels
+	var states []string
+	if known := t.states.Load(); known != nil {
+		states = slices.Clip(*known)
+	}
+	for version := len(states) + 1; version <= len(labels)+1; version++ {
+		name := t.template.Ratchet.State(labels[:version-1]).Name
+		if name == baseline && t.parent != nil {
+			name = t.parent.stateAt(uint32(version))
+		}
+		states = append(states, name)
+	}
+	t.states.Store(&states)
+
+	live := t.template.Ratchet.State(labels).Live
+	if t.parent != nil {
+		covered, _ := t.template.Within(t.parent.template.Template, t.parent.kernel.Live())
+		live &= covered
+	}
+	return live
+}
+
+func (t *task) recordTransition(label string, did step) error {
+	t.kernel.CatchUp() // so that what came before is logged before
+	e := t.event(event.Ratchet, event.Transition, label, event.Labelled, t.version())
+	e.Labels, e.Removed = []string{label}, t.template.Names(did.removed)
+	e.Outcome = "closed " + strconv.Itoa(did.cut)
+	return t.daemon.log.Commit(e)
+}
