@@ -26,8 +26,10 @@ It fails if anything happens otherwise than it should.`,
 			if err != nil {
 				return err
 			}
-			// SIGPIPE too, so that "papd demo | head" clears up.
-			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+			// Outlive "papd demo | head", to clear up. The signal can't mean
+			// stop: the demo's server gets one from the connection that is cut.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 			defer stop()
 			return demo.Run(ctx, self, cmd.OutOrStdout(), asJSON)
 		},
