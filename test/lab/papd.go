@@ -127,6 +127,13 @@ func (p *Papd) Kill() {
 	p.Daemon.Wait()
 }
 
+// Client returns a client that calls the daemon as root.
+func (p *Papd) Client() *client.Client {
+	c := client.New(p.Socket)
+	p.t.Cleanup(c.Close)
+	return c
+}
+
 // Command prepares `papd ARGS` for this instance.
 func (p *Papd) Command(args ...string) *Cmd {
 	return p.Program(PapdPath, args...).With("PAPD_SOCKET=" + p.Socket)
