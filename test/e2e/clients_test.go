@@ -156,5 +156,4 @@ func TestRealProgramChromium(t *testing.T) {
 	for _, query := range p.DNS.Queries() {
 		equal(t, "a name asked upstream", query.Name, "allowed.test")
 	}
-	t.Log(result.Stderr)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -131,4 +132,32 @@ func TestMetricsStartAtZeroAndCountExactly(t *testing.T) {
 	equal(t, "ratcheted, in the log", count(events, event.Ratcheted), 5)
 	equal(t, "events lost", p.Metric("papd_events_lost_total"), 0)
 	lacks(t, p.Metrics(), "chosen-by", "203.0.113", probe.ID)
+}
+
+func TestFloodOfAStoppedDaemonIsDeniedAndCounted(t *testing.T) {
+	p := start(t, lab.Options{})
+	const flood = 40000 // more than the kernel keeps for the daemon
+	port := fmt.Sprint(":", lab.FirstSweptPort)
+	allowed, denied := p.UDP("203.0.113.1"+port), p.UDP("203.0.113.2"+port)
+	flooder, bystander := p.Probe("--allow", "udp://"+allowed.Address), p.Probe()
+
+	p.Daemon.Signal(syscall.SIGSTOP)
+	refusals, err := flooder.Sweep("203.0.113.2", flood)
+	lab.Check(t, err)
+	equal(t, "sends refused", refusals, flood)
+	cannotReach(t, flooder, "udp://"+denied.Address)
+	cannotReach(t, bystander, "udp://"+denied.Address)
+	reaches(t, flooder, "udp://"+allowed.Address)
+	arrivals(t, allowed, 1)
+	arrivals(t, denied, 0)
+	p.Daemon.Signal(syscall.SIGCONT)
+
+	exits(t, flooder.Exit(), 0)
+	equal(t, "denials counted", p.Metric("papd_egress_denied_total"), flood+2)
+	events := p.Events("--task", flooder.ID)
+	lost := count(events, event.Overflow)
+	equal(t, "some events were lost", lost > 0, true)
+	equal(t, "events logged or lost", count(events, event.Unlisted)+count(events, event.Granted)+lost, flood+2)
+	equal(t, "papd_events_lost_total", p.Metric("papd_events_lost_total"), float64(lost))
+	p.WaitEvent(bystander.ID, "udp://"+denied.Address, event.Unlisted)
 }

@@ -105,7 +105,7 @@ func TestServeRefusesBadInput(t *testing.T) {
 	fails(t, p.Run("serve", "--config", "missing.yaml"), "missing.yaml")
 	fails(t, p.Command("serve", "--config", p.Config).As(lab.Alice).Run(), "root")
 	p.Start()
-	fails(t, p.Run("serve", "--config", p.Config), "already")
+	fails(t, p.Run("serve", "--config", p.Config), "another papd")
 	p.Must("run", "--", "true")
 }
 

@@ -9,7 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os/exec"
-	"path/filepath"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -51,8 +51,7 @@ func (f files) zip(t *testing.T) string {
 
 // installs runs Alice's script with only a preset, whose registry is her
 // company's mirror. The script must print "hello" and meet no denial.
-func installs(t *testing.T, preset string, mirror, alices files, script string, env ...string) {
-	p := start(t, lab.Options{})
+func installs(t *testing.T, p *lab.Papd, preset string, mirror, alices files, script string, env ...string) {
 	p.DNS.Set("mirror.corp.test", "10.9.0.1")
 	server := p.HTTPS(":443", http.FileServerFS(mirror.tree()))
 	for name, text := range alices {
@@ -77,7 +76,7 @@ func installs(t *testing.T, preset string, mirror, alices files, script string, 
 
 func TestRealProgramNpmInstall(t *testing.T) {
 	const manifest = `"name": "greeting", "version": "1.0.0"`
-	installs(t, "npm", files{
+	installs(t, start(t, lab.Options{}), "npm", files{
 		"npm/greeting": `{"name": "greeting", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {` + manifest +
 			`, "dist": {"tarball": "https://mirror.corp.test/greeting.tgz"}}}}`,
 		"greeting.tgz": files{"package/package.json": "{" + manifest + "}", "package/index.js": `console.log("hello")`}.tarball(t),
@@ -89,7 +88,7 @@ func TestRealProgramNpmInstall(t *testing.T) {
 
 func TestRealProgramPipInstall(t *testing.T) {
 	const wheel, info = "greeting-1.0-py3-none-any.whl", "greeting-1.0.dist-info/"
-	installs(t, "pip", files{
+	installs(t, start(t, lab.Options{}), "pip", files{
 		"simple/greeting/index.html": `<!doctype html><a href="/` + wheel + `">` + wheel + `</a>`,
 		wheel: files{
 			"greeting.py":     `print("hello")`,
@@ -103,10 +102,12 @@ func TestRealProgramPipInstall(t *testing.T) {
 }
 
 func TestRealProgramGoBuild(t *testing.T) {
-	tool, err := exec.LookPath("go")
+	p := start(t, lab.Options{})
+	goroot, err := exec.Command("go", "env", "GOROOT").Output()
 	lab.Check(t, err)
+	p.Share(strings.TrimSpace(string(goroot)), "/home/go")
 	const module, version = "module corp.test/greeting\n", "corp.test/greeting/@v/v1.0.0"
-	installs(t, "go", files{
+	installs(t, p, "go", files{
 		version + ".info": `{"Version": "v1.0.0"}`,
 		version + ".mod":  module,
 		version + ".zip": files{
@@ -117,5 +118,5 @@ func TestRealProgramGoBuild(t *testing.T) {
 		"/home/alice/.config/go/env": "GOPROXY=https://mirror.corp.test\nGOSUMDB=off\n",
 		"go.mod":                     "module app\n\ngo 1.21\n\nrequire corp.test/greeting v1.0.0\n",
 		"main.go":                    "package main\n\nimport \"corp.test/greeting\"\n\nfunc main() { println(greeting.Text) }\n",
-	}, `go build -mod=mod; ./app 2>&1`, "SSL_CERT_FILE=/home/ca.pem", "PATH="+filepath.Dir(tool)+":/usr/bin:/bin")
+	}, `go build -mod=mod; ./app 2>&1`, "SSL_CERT_FILE=/home/ca.pem", "PATH=/home/go/bin:/usr/bin:/bin")
 }

@@ -8,7 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/miekg/dns"
+
 	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/island"
 	"github.com/papd/papd/test/lab"
 )
 
@@ -73,8 +76,6 @@ func TestOwnFailuresExit125AndStartNothing(t *testing.T) {
 
 func TestDeadlineEndsTheTask(t *testing.T) {
 	p := start(t, lab.Options{})
-	// The time must cover starting on an emulated machine, and the signal
-	// must not be one that the command can ignore.
 	result := p.Run("run", "--ttl", "3s", "--", "sh", "-c", "trap '' TERM INT HUP; sleep 600")
 	exits(t, result, 124, "deadline")
 	equal(t, "tasks that ended at their deadline", count(p.Events(), event.Deadline), 1)
@@ -160,7 +161,6 @@ func TestReportGivesLinesThatWork(t *testing.T) {
 	for _, line := range regexp.MustCompile(`--allow '?([^\s']+)`).FindAllStringSubmatch(report, -1) {
 		flags = append(flags, "--allow", line[1])
 	}
-	t.Log(report)
 	probe = p.Probe(flags...)
 	reaches(t, probe, wanted...)
 	equal(t, "a run with nothing denied", probe.Exit(), lab.Result{})
@@ -168,13 +168,17 @@ func TestReportGivesLinesThatWork(t *testing.T) {
 
 func TestTextFromATaskStaysText(t *testing.T) {
 	p := start(t, lab.Options{})
-	const escape = "\x1b[2J"
-	probe := p.Probe()
-	exits(t, probe.Exec("ln", "-s", lab.ProbePath, escape), 0)
-	ask(t, probe, "udp", "198.51.100.53:53", `\027[2J.test.`, 1)
-	p.Run("run", "--", "./"+escape, "-test.list=^$")
-	report := probe.Exit().Stderr
-	log := p.Must("log")
-	contains(t, log, "[2")
-	lacks(t, report+log, "\x1b")
+	const program = "./papd-probe\x1b[2J"
+	p.DNS.Set("a.test", "203.0.113.1")
+	p.TLS(":443")
+	p.Program("ln", "-s", lab.ProbePath, program).Must()
+	probe := p.Command("run", "--allow", "a.test", "--", program).Probe()
+	ask(t, probe, "udp", island.DNSAddress, `\027[2J.test.`, dns.TypeA)
+	_, err := probe.DialTLS("a.test:443", "\x1b[2J.test")
+	refused(t, "a server name with an escape", err)
+	p.WaitEvent(probe.ID, "", event.Unlisted)
+	for _, text := range []string{p.Must("task", "list"), p.Must("task", "show", probe.ID), probe.Exit().Stderr, p.Must("log")} {
+		contains(t, strings.ToLower(text), "[2j")
+		lacks(t, text, "\x1b")
+	}
 }

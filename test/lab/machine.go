@@ -162,6 +162,23 @@ func create(path, text string) error {
 	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(text), 0o644))
 }
 
+// Share shows a real directory at a new path on the machine, for one that lies
+// where the machine's users can't go, such as in a real home directory.
+func (m *Machine) Share(directory, path string) {
+	m.t.Helper()
+	tree, err := unix.OpenTree(unix.AT_FDCWD, directory, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	Check(m.t, err)
+	defer func() { _ = unix.Close(tree) }()
+	Check(m.t, os.Mkdir(m.Path(path), 0o755))
+	Check(m.t, m.do(func() error {
+		if err := unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return err
+		}
+		// A clone would pass mounts back to where it came from.
+		return unix.MountSetattr(unix.AT_FDCWD, path, 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE})
+	}))
+}
+
 // Path turns a path on the machine, absolute or from Work, into one that the
 // test can open.
 func (m *Machine) Path(path string) string {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -15,7 +16,7 @@ var buildDir string
 // Main is the TestMain of every package that makes a [Papd]. It lets the test
 // binary double as the probe, and removes the papd binary afterwards.
 func Main(m *testing.M) {
-	if filepath.Base(os.Args[0]) == filepath.Base(ProbePath) {
+	if strings.HasPrefix(filepath.Base(os.Args[0]), filepath.Base(ProbePath)) {
 		serveProbe()
 	}
 	var err error

@@ -134,6 +134,16 @@ func (p *Probe) Listen(network, address string) error {
 	return err
 }
 
+// FirstSweptPort is where [Probe.Sweep] starts.
+const FirstSweptPort = 1024
+
+// Sweep sends a datagram to each of so many ports of an address, as fast as it
+// can, and returns how many sends failed.
+func (p *Probe) Sweep(address string, ports int) (refused int, err error) {
+	answer, err := p.call(Call{Op: "sweep", Address: address, Size: ports})
+	return answer.Refused, err
+}
+
 // Dial is [net.Dial] inside the probe.
 func (p *Probe) Dial(network, address string) (*Stream, error) {
 	answer, err := p.call(Call{Op: "dial", Network: network, Address: address})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"net/rpc"
 	"os"
 	"os/exec"
@@ -31,6 +32,7 @@ type Answer struct {
 	Stream  int
 	Data    []byte
 	Result  Result
+	Refused int
 }
 
 // A ProbeError is an error that a probe met. [errors.Is] sees its errno.
@@ -99,6 +101,8 @@ func (p *puppet) do(call Call, answer *Answer) (err error) {
 			return err
 		}
 		answer.Stream, answer.Texts = p.keep(conn), []string{conn.LocalAddr().String(), conn.RemoteAddr().String()}
+	case "sweep":
+		answer.Refused, err = sweep(call.Address, call.Size)
 	case "listen":
 		return listenAndEcho(call.Network, call.Address)
 	case "exec":
@@ -162,6 +166,23 @@ func spawn(args []string) (io.ReadWriteCloser, error) {
 		return nil, err
 	}
 	return pipes{stdout, stdin}, cmd.Start()
+}
+
+func sweep(address string, ports int) (refused int, err error) {
+	host, err := netip.ParseAddr(address)
+	if err != nil {
+		return 0, err
+	}
+	conn, err := net.ListenUDP("udp", nil)
+	if err != nil {
+		return 0, err
+	}
+	for port := range uint16(ports) {
+		if _, err := conn.WriteToUDPAddrPort([]byte("sweep"), netip.AddrPortFrom(host, FirstSweptPort+port)); err != nil {
+			refused++
+		}
+	}
+	return refused, conn.Close()
 }
 
 func listenAndEcho(network, address string) error {
