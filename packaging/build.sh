@@ -1,6 +1,6 @@
 #!/bin/sh
 # Builds .deb and .rpm packages in dist/.
-# Usage: [VERSION=0.1.0] [ARCHES="amd64 arm64"] [DIST=dist] packaging/build.sh
+# Usage: [VERSION=0.1.0] [ARCHES="amd64 arm64"] [FORMATS="deb rpm"] [DIST=dist] packaging/build.sh
 set -eu
 umask 022
 cd "$(dirname "$0")/.."
@@ -21,7 +21,7 @@ mkdir -p "$dist"
 for ARCH in ${ARCHES:-amd64 arm64}; do
 	export ARCH
 	GOOS=linux GOARCH=$ARCH go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o "$STAGE/$ARCH/papd" ./cmd/papd
-	for format in deb rpm; do
+	for format in ${FORMATS:-deb rpm}; do
 		go run "$nfpm" package --config packaging/nfpm.yaml --packager "$format" --target "$dist"
 	done
 done

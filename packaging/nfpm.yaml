@@ -6,6 +6,7 @@ version: ${VERSION}
 section: net
 priority: optional
 maintainer: The papd project
+license: MIT
 description: |
   egress enforcer for AI agents
   papd runs a program as a short-lived task that can reach only what its

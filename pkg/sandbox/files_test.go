@@ -95,6 +95,7 @@ func TestBadPaths(t *testing.T) {
 		"/proc/sys can't":        func(f *fixture) { f.Write = []string{"/proc/sys"} },
 		"leads out of":           func(f *fixture) { f.Write = []string{filepath.Base(f.symlink(f.home, f.dir+"/out"))} },
 		"too many levels":        func(f *fixture) { f.Hide = []string{f.symlink("loop", f.dir+"/loop")} },
+		"/a\ufffd[2J":            func(f *fixture) { f.Secret = []string{f.mkdir(f.dir + "/a\x1b[2J")}; f.Write = f.Secret },
 		"hide everything":        func(f *fixture) { f.Hide = []string{"/"} },
 		"is hidden from it":      func(f *fixture) { f.Write = []string{f.mkdir(f.home + "/.ssh/keys")} },
 		"can't work in":          func(f *fixture) { f.Secret = []string{f.root} },

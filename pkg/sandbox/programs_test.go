@@ -60,6 +60,21 @@ func TestRealProgramGitRunsNothingPlanted(t *testing.T) {
 	f.contains(f.outside(planting+"\n"+later+"; cat ran"), "pre-commit", "post-commit", "/run\n")
 }
 
+func TestRealProgramToolsNeedNoTuning(t *testing.T) {
+	for _, c := range []caller{bySudo, asUser} {
+		f := newFixture(t, c)
+		f.env = append(f.env, "PATH="+os.Getenv("PATH"))
+		f.write(f.dir+"/lib/package.json", `{"name": "lib", "version": "1.0.0", "scripts": {"postinstall": "echo npm ran"}}`)
+		f.write(f.dir+"/package.json", `{"dependencies": {"lib": "file:lib"}}`)
+		var out []byte
+		f.unshared(unix.CLONE_NEWNET, func() {
+			out, _ = f.command("sh", "-ec", `npm install --offline --no-audit --foreground-scripts; python3 -m venv venv
+				venv/bin/python -c 'import multiprocessing as m; print("pool", m.Pool(2).map(abs, [-7]))'`).CombinedOutput()
+		})
+		f.contains(string(out), "\nnpm ran", "pool [7]")
+	}
+}
+
 func TestRealProgramShell(t *testing.T) {
 	eachCaller(t, func(f *fixture) {
 		f.env, f.SetEnv = append(f.env, "PS1=outer> ", "TERM=dumb"), map[string]string{"PS1": "inner> "}

@@ -13,8 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"time"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 )
@@ -80,8 +82,11 @@ func Run(spec Spec) (Result, error) {
 	if len(spec.Command) == 0 {
 		return Result{}, errors.New("no command to run")
 	}
-	if spec.Notify == nil {
-		spec.Notify = func(string) {}
+	notify := spec.Notify
+	spec.Notify = func(notice string) {
+		if notify != nil {
+			notify(printable(notice))
+		}
 	}
 	if uid := uint32(os.Geteuid()); spec.Nested {
 		spec.User.UID, spec.User.GID = uid, uint32(os.Getegid())
@@ -101,7 +106,20 @@ func Run(spec Spec) (Result, error) {
 	for _, notice := range end.Notices {
 		spec.Notify(notice)
 	}
-	return end.Result, err
+	if err != nil {
+		return Result{}, errors.New(printable(err.Error()))
+	}
+	return end.Result, nil
+}
+
+// printable keeps a file name that a task chose from controlling the terminal.
+func printable(message string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, message)
 }
 
 // launch starts init and follows it to the task's end.
