@@ -27,6 +27,9 @@ type Dispatch struct {
 	Actor string `json:"actor,omitempty"`
 	// Principal lets root dispatch for another user, by uid.
 	Principal *uint32 `json:"principal,omitempty"`
+	// NetworkOf lets root name a process whose network namespace the task will
+	// run in, if that is not the caller's. DNS is served there.
+	NetworkOf int `json:"network_of,omitempty"`
 	// Adopt makes an existing cgroup the task. It is root's alone.
 	Adopt *Adoption `json:"adopt,omitempty"`
 }

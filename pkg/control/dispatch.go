@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/subtle"
 	"encoding/hex"
@@ -72,7 +73,7 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		return nil, err
 	}
 	spec := egress.TaskSpec{Rules: rules, Live: t.advance(), ECH: t.template.ECH, Version: t.version(), Lifetime: lifetime}
-	network, err := d.place(t, who, request.Adopt, &undo)
+	network, err := d.place(t, cmp.Or(request.NetworkOf, who.pid), request.Adopt, &undo)
 	if err != nil {
 		return nil, err
 	}
@@ -99,8 +100,8 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 }
 
 func (d *Daemon) newTask(who *caller, request *client.Dispatch) (*task, error) {
-	if (request.Principal != nil || request.Adopt != nil) && !who.isRoot() {
-		return nil, forbidden("only root may attach a cgroup, or dispatch for another user")
+	if (request.Principal != nil || request.Adopt != nil || request.NetworkOf != 0) && !who.isRoot() {
+		return nil, forbidden("only root may attach a cgroup, or dispatch for another user or network")
 	}
 	t := &task{
 		Task: state.Task{
@@ -272,8 +273,9 @@ func (t *task) meetInParent(labels []string) error {
 	return nil
 }
 
-// place gives the task its cgroup, and returns its network namespace.
-func (d *Daemon) place(t *task, who *caller, adoption *client.Adoption, undo *undoList) (n *network, err error) {
+// place gives the task its cgroup, and returns its network namespace: its
+// container's, its parent's, or else that of process pid.
+func (d *Daemon) place(t *task, pid int, adoption *client.Adoption, undo *undoList) (n *network, err error) {
 	switch {
 	case adoption != nil:
 		n, err = d.adopt(t, adoption, undo)
@@ -281,7 +283,7 @@ func (d *Daemon) place(t *task, who *caller, adoption *client.Adoption, undo *un
 		t.Cgroup, n = t.parent.Cgroup.Join(cgroupPrefix+t.ID), d.networks.hold(t.parent.served.Load().network)
 	default:
 		t.Cgroup = d.subtree.Join(cgroupPrefix + t.ID)
-		n, err = d.networks.of(who.pid)
+		n, err = d.networks.of(pid)
 	}
 	if err != nil {
 		return nil, err

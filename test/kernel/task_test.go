@@ -247,7 +247,9 @@ func failsWith(t tester, what string, err, want error) {
 
 func (b *bench) start(t tester, template string, args ...any) *task {
 	t.Helper()
-	launch, err := b.api.Dispatch(t.Context(), client.Dispatch{File: "t.yaml", Text: fmt.Appendf(nil, template, args...)})
+	launch, err := b.api.Dispatch(t.Context(), client.Dispatch{
+		File: "t.yaml", Text: fmt.Appendf(nil, template, args...), NetworkOf: b.Daemon.Process.Pid,
+	})
 	check(t, err)
 	m, err := startMaker(b.Host, launch.Cgroup)
 	check(t, err)

@@ -127,7 +127,8 @@ func (p *Papd) Kill() {
 	p.Daemon.Wait()
 }
 
-// Client returns a client that calls the daemon as root.
+// Client returns a client that calls the daemon as root. It calls from outside the
+// machine, so a dispatch needs NetworkOf: p.Daemon.Process.Pid.
 func (p *Papd) Client() *client.Client {
 	c := client.New(p.Socket)
 	p.t.Cleanup(c.Close)
