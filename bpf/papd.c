@@ -181,11 +181,12 @@ static __always_inline struct bpf_sock *socket_of(struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
-static __always_inline int count(int verdict, __u64 *total, const struct packet *packet)
+// Only what a capability granted is counted, and so not the task's own loopback.
+static __always_inline int count(int verdict, __u64 *total, const struct attempt *attempt, const struct packet *packet)
 {
 	if (verdict != PASS)
 		return DROP;
-	if (packet->length)
+	if (packet->length && granting(&attempt->grant))
 		__sync_fetch_and_add(total, packet->length);
 	return PASS;
 }
@@ -224,7 +225,7 @@ int papd_egress(struct __sk_buff *skb)
 		verdict = send_segment(skb, sk, &attempt, &packet);
 	else
 		verdict = send_datagram(skb, sk, &attempt, &packet);
-	return count(verdict, &attempt.task->sent, &packet);
+	return count(verdict, &attempt.task->sent, &attempt, &packet);
 }
 
 SEC("cgroup_skb/ingress")
@@ -250,7 +251,7 @@ int papd_ingress(struct __sk_buff *skb)
 		socket_peer(sk, packet.ipv4, &attempt.peer);
 		verdict = judge_connection(&attempt);
 	}
-	return count(verdict, &attempt.task->received, &packet);
+	return count(verdict, &attempt.task->received, &attempt, &packet);
 }
 
 // A TCP flow lasts until the kernel is done with it, which may be long after

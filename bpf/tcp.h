@@ -173,15 +173,14 @@ static __always_inline int judge_connection(struct attempt *attempt)
 	if (socket->phase <= LOCAL || !same_endpoint(&socket->flow.peer, &attempt->peer))
 		return is_loopback(&attempt->peer) && !expired(attempt->task);
 
+	attempt->grant.address = socket->flow.grant;
 	if (socket->phase == OPEN) {
 		reason = judge_bits(attempt->task, socket->flow.grant);
 		if (reason == GRANTED)
 			return PASS;
 	}
-	if (!socket->doomed) {
-		attempt->grant.address = socket->flow.grant;
+	if (!socket->doomed)
 		report(attempt, OP_CLOSE, reason, true, NULL);
-	}
 	return DROP;
 }
 

@@ -42,7 +42,7 @@ func (c *caller) sees(owner uint32, parent string) bool {
 
 // isAmong reports whether the caller may use a template for those principals.
 func (c *caller) isAmong(principals []string) bool {
-	return c.isRoot() || len(principals) == 0 || slices.ContainsFunc(principals, func(principal string) bool {
+	return c.isRoot() || slices.ContainsFunc(principals, func(principal string) bool {
 		name, isGroup := strings.CutPrefix(principal, "group:")
 		if !isGroup {
 			return principal == principalOf(c.uid) || principal == fmt.Sprint("user:", c.uid)

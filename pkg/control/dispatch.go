@@ -86,7 +86,10 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		return nil, err
 	}
 	undo.add(t.kernel.Remove)
-	t.Deadline = time.Now().Add(t.kernel.Remaining()).UTC()
+	t.Deadline = time.Now().Add(lifetime).UTC()
+	if t.parent != nil && t.Deadline.After(t.parent.Deadline) {
+		t.Deadline = t.parent.Deadline
+	}
 	undo.add(func() error { t.stopServing(); return nil })
 	if err := errors.Join(t.serveIn(network), t.watch()); err != nil {
 		return nil, err
@@ -179,8 +182,11 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 			return err
 		}
 		defer d.templates.release(installed)
-		if t.parent == nil && !who.isAmong(installed.Principals) {
-			return forbidden("template %q is for its principals: %s", request.Template, strings.Join(installed.Principals, ", "))
+		// One that names nobody gives no more than the caller's own copy of it would.
+		open := len(installed.Principals) == 0 && d.config.AdHoc
+		if t.parent == nil && !open && !who.isAmong(installed.Principals) {
+			return forbidden("template %q is for root and the principals that it names: %s",
+				request.Template, cmp.Or(strings.Join(installed.Principals, ", "), "none"))
 		}
 		if t.Template = request.Template; t.Installed && t.parent == nil {
 			t.setTemplate(d.templates.hold(installed.key, nil))

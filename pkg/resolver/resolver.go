@@ -43,8 +43,8 @@ type Task interface {
 	// some, and returns those that may be handed out, or why none may. It may
 	// keep or change addrs. IPv4-mapped addresses are given as IPv4.
 	Learn(name string, addrs []netip.Addr) ([]netip.Addr, event.Reason)
-	// Record is called once for each well-formed query, localhost aside:
-	// before the reply for a denial, and after it otherwise.
+	// Record is called once for each well-formed query, localhost aside. It
+	// comes before the reply, and so before whatever the program does next.
 	Record(Lookup)
 }
 

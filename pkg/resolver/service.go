@@ -159,11 +159,10 @@ func (s *Service) grant(req *request, a answer) {
 			return
 		}
 	}
-	s.reply(req, a)
 	s.record(req, event.Granted)
+	s.reply(req, a)
 }
 
-// deny records first, so that a program that exits on the refusal has it in its report.
 func (s *Service) deny(req *request, reason event.Reason, rcode int) {
 	s.record(req, reason)
 	s.reply(req, answer{rcode: rcode})

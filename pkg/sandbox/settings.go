@@ -2,7 +2,9 @@ package sandbox
 
 import (
 	"net/netip"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -24,7 +26,12 @@ func (l *layout) trimHosts() {
 	if !ok || err != nil {
 		return
 	}
-	if kept := loopbackLines(string(text)); kept != string(text) {
+	kept := loopbackLines(string(text))
+	// Git, Java and others look the host's own name up as they start.
+	if own, _ := os.Hostname(); own != "" && !slices.Contains(strings.Fields(kept), own) {
+		kept = "127.0.1.1 " + own + "\n" + kept
+	}
+	if kept != string(text) {
 		l.replace(t, []byte(kept))
 	} else {
 		l.keepVisible("/etc/hosts")

@@ -75,9 +75,9 @@ func TestUsersSeeAndSteerOnlyTheirOwn(t *testing.T) {
 
 func TestInstalledTemplatesAreForTheirPrincipals(t *testing.T) {
 	p := start(t, lab.Options{Templates: map[string]string{
-		"finance": `principals: ["group:finance"]`, "bobs": `principals: ["user:bob"]`, "nobodys": "",
+		"finance": `principals: ["group:finance"]`, "bobs": `principals: ["user:bob"]`, "open": "",
 	}})
-	for template, allowed := range map[string]string{"finance": "root alice", "bobs": "root bob", "nobodys": "root"} {
+	for template, allowed := range map[string]string{"finance": "root alice", "bobs": "root bob", "open": "root alice bob"} {
 		for _, user := range []lab.User{lab.Root, lab.Alice, lab.Bob} {
 			result := p.Command("run", "--template", template, "--", "true").As(user).Run()
 			if strings.Contains(allowed, user.Name) {
@@ -92,7 +92,9 @@ func TestInstalledTemplatesAreForTheirPrincipals(t *testing.T) {
 func TestAdhocFalseLeavesOnlyInstalledTemplates(t *testing.T) {
 	options := withTemplate(`principals: ["user:alice"]`)
 	options.Config = "adhoc: false\n"
+	options.Templates["unassigned"] = ""
 	p := start(t, options)
+	exits(t, p.Command("run", "--template", "unassigned", "--", "true").As(lab.Alice).Run(), 125, "principals")
 	p.WriteFile(lab.Alice, "mine.yaml", allowing(keptEcho))
 	for _, flags := range []string{"--allow a.test", "--template mine.yaml", "--template job --allow a.test"} {
 		exits(t, p.Command(strings.Fields("run "+flags+" -- true")...).As(lab.Alice).Run(), 125, "adhoc")

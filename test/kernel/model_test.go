@@ -77,7 +77,7 @@ func TestKernelExplainAndReferenceAgree(t *testing.T) {
 		check(rt, b.api.Log(rt.Context(), client.LogQuery{Task: k.id}, func(line []byte) error {
 			var e event.Event
 			err := json.Unmarshal(line, &e)
-			if e.Component == event.Network || e.Component == event.DNS && !e.Time.Before(last) {
+			if e.Component == event.Network || e.Component == event.DNS && e.Decision == event.Deny && !e.Time.Before(last) {
 				got = e.Reason
 			}
 			return err

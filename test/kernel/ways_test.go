@@ -204,7 +204,11 @@ func TestOptionsThatCouldRedirect(t *testing.T) {
 			check(t, unix.SetsockoptString(int(s), c.level, c.option, c.value))
 			err := s.write("options")
 			if kind == unix.SOCK_STREAM {
-				server.WaitClosed()
+				// The reset has the options too, so only this end hears of it.
+				for err == nil {
+					_, err = unix.Read(int(s), make([]byte, 64))
+				}
+				failsWith(t, "read", err, unix.ECONNABORTED)
 			} else {
 				failsWith(t, "send", err, unix.EPERM)
 			}
