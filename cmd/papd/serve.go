@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -20,8 +21,12 @@ import (
 	"github.com/papd/papd/pkg/config"
 	"github.com/papd/papd/pkg/control"
 	"github.com/papd/papd/pkg/state"
+	"github.com/papd/papd/pkg/strictyaml"
 	"github.com/papd/papd/pkg/systemd"
 )
+
+// statusMistake is EX_CONFIG, after which papd.service is not restarted.
+const statusMistake = 78
 
 func serveCommand() *cobra.Command {
 	var file string
@@ -34,13 +39,10 @@ func serveCommand() *cobra.Command {
 Stopping it ends no task and lifts no rule; the next daemon takes them back.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := serve(cmd.Context(), file, untilIdle)
-			if untilIdle && errors.Is(err, state.ErrLocked) {
-				time.Sleep(10 * time.Millisecond) // another is starting or leaving
-			} else if untilIdle && err != nil {
-				fmt.Println(err) // to the papd run that is waiting
+			if untilIdle {
+				return serveUntilIdle(cmd.Context(), file)
 			}
-			return err
+			return serveForGood(cmd.Context(), file)
 		},
 	}
 	configFlag(cmd, &file)
@@ -49,52 +51,112 @@ Stopping it ends no task and lifts no rule; the next daemon takes them back.`,
 	return cmd
 }
 
-func serve(ctx context.Context, file string, untilIdle bool) error {
+// serveUntilIdle is the daemon that papd run starts. Whatever systemd unit that
+// runs in, this is not its service.
+func serveUntilIdle(ctx context.Context, file string) error {
+	err := serve(ctx, file, nil, true, func(*control.Daemon) func() {
+		_ = syscall.Dup3(int(os.Stderr.Fd()), int(os.Stdout.Fd()), 0)
+		return func() {}
+	})
+	if errors.Is(err, state.ErrLocked) {
+		time.Sleep(10 * time.Millisecond) // another is starting or leaving
+	} else if err != nil {
+		fmt.Println(err) // to the papd run that is waiting
+	}
+	return err
+}
+
+// serveForGood is the daemon that an operator or systemd starts.
+func serveForGood(ctx context.Context, file string) error {
+	toJournal := systemd.LogToJournal()
+	// First, or the programs that the daemon runs would inherit the socket.
+	socket, err := systemd.Socket()
+	if err != nil {
+		return err
+	}
+	started := false
+	err = serve(ctx, file, socket, false, func(daemon *control.Daemon) func() {
+		started = true
+		return systemd.Ready(daemon.Check)
+	})
+	if err == nil {
+		return nil
+	}
+
+	exit := &exitError{1, err}
+	if toJournal {
+		slog.Error("the daemon failed", "error", err)
+		exit.err = nil
+	}
+	if socket != nil && !started {
+		systemd.TurnAway(socket, "the daemon can't start; see journalctl -u papd")
+		if isMistake(err) {
+			exit.status = statusMistake
+		}
+	}
+	return exit
+}
+
+// isMistake reports whether err lies in the configuration or a template, so
+// that starting again won't help.
+func isMistake(err error) bool {
+	_, inFile := errors.AsType[strictyaml.Errors](err)
+	refusal, refused := errors.AsType[*client.Error](err)
+	return inFile || refused && refusal.Status == http.StatusBadRequest
+}
+
+// serve runs the daemon on systemd's socket, or if that is nil on its own.
+func serve(ctx context.Context, file string, socket *os.File, untilIdle bool, ready func(*control.Daemon) (stopping func())) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
-	systemd.LogToJournal()
 
 	c, err := config.Load(file)
 	if err != nil {
 		return err
 	}
+	var listener *net.UnixListener
+	if socket != nil {
+		if listener, err = systemd.Listen(socket); err != nil {
+			return err
+		}
+		c.Socket = listener.Addr().String() // the one to hide from tasks
+	}
 	daemon, err := control.Open(c, untilIdle)
 	if err != nil {
 		return err
 	}
-	go func() {
-		for range hangUps {
-			if names, err := daemon.Reload(); err != nil {
-				slog.Error("the old templates stay", "error", err)
-			} else {
-				slog.Info("reloaded", "templates", len(names))
-			}
-		}
-	}()
-	listener, err := listen(c.Socket)
+	go reloadOn(hangUps, daemon)
+	if listener == nil {
+		listener, err = listen(c.Socket)
+	}
+	stopping := func() {}
 	if err == nil {
 		err = daemon.Serve(ctx, listener, func() {
 			slog.Info("ready", "version", version, "socket", c.Socket)
-			systemd.Ready(ctx, daemon.Check)
-			if untilIdle {
-				_ = syscall.Dup3(int(os.Stderr.Fd()), int(os.Stdout.Fd()), 0)
-			}
+			stopping = ready(daemon)
 		})
 	}
-	systemd.Stopping()
+	stopping()
 	if untilIdle && daemon.Drained() {
 		return errors.Join(err, daemon.CloseAndUnload())
 	}
 	return errors.Join(err, daemon.Close())
 }
 
+func reloadOn(signals <-chan os.Signal, daemon *control.Daemon) {
+	for range signals {
+		if names, err := daemon.Reload(); err != nil {
+			slog.Error("the old templates stay", "error", err)
+		} else {
+			slog.Info("reloaded", "templates", len(names))
+		}
+	}
+}
+
 // listen opens the control socket, for anyone: the daemon goes by who calls.
 func listen(path string) (*net.UnixListener, error) {
-	if listener, err := systemd.Listener(); listener != nil || err != nil {
-		return listener, err
-	}
 	if conn, err := net.Dial("unix", path); err == nil {
 		return nil, errors.Join(fmt.Errorf("another daemon listens at %s", path), conn.Close())
 	}
