@@ -49,8 +49,8 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		return nil, err
 	}
 	undo.add(func() error { d.templates.release(t.template); return nil })
-	rules, err := d.templates.prepare(t.template)
-	if err != nil {
+	rules, err := d.templates.load(t.template)
+	if err := errors.Join(err, d.templates.save(t.template)); err != nil {
 		return nil, err
 	}
 	lifetime, err := lifetimeOf(t, request)

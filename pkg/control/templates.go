@@ -114,16 +114,21 @@ func (ts *templates) release(t *template) {
 	}
 }
 
-// prepare puts a template in the kernel and on disk, once.
-func (ts *templates) prepare(t *template) (rules *egress.Ruleset, err error) {
+// save puts a template on disk, once, for the daemon that takes its tasks back.
+func (ts *templates) save(t *template) (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.stored {
-		if err := ts.store.AddTemplate(t.key, t.Source); err != nil {
-			return nil, err
-		}
-		t.stored = true
+		err = ts.store.AddTemplate(t.key, t.Source)
+		t.stored = err == nil
 	}
+	return err
+}
+
+// load puts a template's rules in the kernel, once.
+func (ts *templates) load(t *template) (rules *egress.Ruleset, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.rules == nil {
 		t.rules, err = ts.enforcer.LoadRules(t.Template)
 	}
@@ -191,7 +196,7 @@ func (ts *templates) readFile(path string) (*template, error) {
 	}
 	t := ts.hold(keyOf(parsed.Source, nil), parsed)
 	// Now, so that the first task of a large template doesn't wait.
-	if _, err := ts.prepare(t); err != nil {
+	if _, err := ts.load(t); err != nil {
 		return t, fmt.Errorf("%s: %w", path, err)
 	}
 	return t, nil

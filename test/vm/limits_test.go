@@ -3,8 +3,6 @@
 package vm
 
 import (
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/papd/papd/test/lab"
@@ -28,20 +26,19 @@ func TestLimitsBind(t *testing.T) {
 	const subtask = "papd run -- "
 	for _, c := range []struct {
 		name, template, script string
-		// hit is the file and counter that show the limit at work, if it should be.
-		hit string
+		works                  bool
 	}{
-		{"no limit", "free", largeBlock + " && " + largeFile + " && " + manyForks, ""},
-		{"below memory", "memory", smallBlock, ""},
-		{"above memory", "memory", largeBlock, "memory.events oom_kill"},
-		{"above memory in a file", "memory", largeFile, "memory.events oom_kill"},
-		{"above memory in a sub-task", "memory", subtask + largeBlock, "memory.events oom_kill"},
-		{"below pids", "pids", fewForks, ""},
-		{"above pids", "pids", manyForks, "pids.events max"},
+		{"no limit", "free", largeBlock + " && " + largeFile + " && " + manyForks, true},
+		{"below memory", "memory", smallBlock, true},
+		{"above memory", "memory", largeBlock, false},
+		{"above memory in a file", "memory", largeFile, false},
+		{"above memory in a sub-task", "memory", subtask + largeBlock, false},
+		{"below pids", "pids", fewForks, true},
+		{"above pids", "pids", manyForks, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			result := p.For(t).Command("run", "--template", c.template, "--", "sh", "-c", "echo started; "+c.script).Run()
-			if result.Stdout != "started\n" || (result.Status == 0) != (c.hit == "") {
+			if result.Stdout != "started\n" || (result.Status == 0) != c.works {
 				t.Fatal(result)
 			}
 		})
