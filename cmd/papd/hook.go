@@ -9,6 +9,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/client"
@@ -30,6 +31,7 @@ fails, the runtime doesn't start it.
 Without --template, the annotation ` + templateAnnotation + ` names an installed template.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			borrowStderr()
 			var state specs.State
 			if err := json.NewDecoder(cmd.InOrStdin()).Decode(&state); err != nil {
 				return fmt.Errorf("read the container's state from stdin: %w", err)
@@ -52,6 +54,21 @@ Without --template, the annotation ` + templateAnnotation + ` names an installed
 	return cmd
 }
 
+// borrowStderr takes the runtime's standard error if ours goes nowhere, as under
+// crun, which would say only that a hook failed.
+func borrowStderr() {
+	ours, err := os.Stderr.Stat()
+	null, nullErr := os.Stat(os.DevNull)
+	if err != nil || nullErr != nil || !os.SameFile(ours, null) {
+		return
+	}
+	path := fmt.Sprintf("/proc/%d/fd/2", os.Getppid())
+	if fd, err := unix.Open(path, unix.O_WRONLY|unix.O_APPEND|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.Dup3(fd, unix.Stderr, 0) // the refusal stands without its message
+		_ = unix.Close(fd)
+	}
+}
+
 func vetContainer(state *specs.State) (*client.Adoption, error) {
 	text, err := os.ReadFile(filepath.Join(state.Bundle, "config.json"))
 	if err != nil {
@@ -61,19 +78,17 @@ func vetContainer(state *specs.State) (*client.Adoption, error) {
 	if err := json.Unmarshal(text, &spec); err != nil {
 		return nil, fmt.Errorf("%s/config.json: %w", state.Bundle, err)
 	}
-	if err := container.VetSpec(&spec); err != nil {
+	if err := container.VetSpec(&spec, state.Bundle); err != nil {
 		return nil, err
 	}
-	mount, err := cgroup.Root()
-	if err != nil {
-		return nil, err
-	}
+	// Paths without the mount, which the daemon may see elsewhere.
+	var mount cgroup.Dir
 	dir, err := mount.Of(state.Pid)
 	if err != nil {
 		return nil, err
 	}
 	// Otherwise the runtime's other children would become part of the task.
-	if own, _ := mount.Of(os.Getpid()); dir.Holds(own) {
+	if own, _ := mount.Of(os.Getpid()); dir == "/" || dir.Holds(own) {
 		return nil, fmt.Errorf("the container has no v2 cgroup of its own: it is in %s, with its runtime", dir)
 	}
 	return &client.Adoption{Cgroup: string(dir), PID: state.Pid}, nil

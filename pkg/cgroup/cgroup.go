@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -93,7 +94,7 @@ func (d Dir) Enable(controller string) error {
 	if err != nil {
 		return fmt.Errorf("this host has no cgroup v2 %s controller", controller)
 	}
-	if !bytes.Contains(available, []byte(controller)) {
+	if !slices.Contains(strings.Fields(string(available)), controller) {
 		if err := d.Parent().Enable(controller); err != nil {
 			return err
 		}

@@ -1,12 +1,14 @@
 package control
 
 import (
+	"cmp"
 	"errors"
-	"time"
+	"slices"
 
 	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/container"
+	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/event"
 )
 
@@ -34,26 +36,50 @@ func (d *Daemon) adopt(t *task, adoption *client.Adoption, undo *undoList) (*net
 		delete(d.byCgroup, t.Cgroup)
 		return nil
 	})
+	if err := d.enforcer.CheckUnclaimed(t.Cgroup); errors.Is(err, egress.ErrClaimed) {
+		return nil, conflict("%v", err)
+	} else if err != nil {
+		return nil, err
+	}
 
 	// A runtime's hook has vetted the configuration. The process itself has not
 	// dropped its capabilities yet.
 	pid := adoption.PID
 	if pid == 0 {
-		for _, pid = range t.Cgroup.Processes() {
-			if err := container.VetProcess(pid); err != nil {
-				return nil, forbidden("%v", err)
-			}
+		var err error
+		if pid, err = d.vetResidents(t.Cgroup); err != nil {
+			return nil, err
 		}
 	} else if in, err := d.mount.Of(pid); err != nil || !t.Cgroup.Holds(in) {
 		return nil, badRequest("process %d is not in %s", pid, t.Cgroup)
+	} else if err := container.VetSockets(pid); err != nil {
+		return nil, forbidden("%v", err)
 	}
 	if err := d.enforcer.Attach(t.Cgroup); err != nil {
 		return nil, err
 	}
-	if pid == 0 {
+	if t.Vacant = pid == 0; t.Vacant {
 		return d.networks.hold(d.networks.own), nil
 	}
 	return d.networks.of(pid)
+}
+
+// vetResidents vets the processes of a cgroup, and returns one of them or zero.
+func (d *Daemon) vetResidents(dir cgroup.Dir) (resident int, err error) {
+	var first uint64
+	for _, pid := range dir.Processes() {
+		if err := cmp.Or(container.VetProcess(pid, d.mount, dir), container.VetSockets(pid)); err != nil {
+			return 0, forbidden("%v", err)
+		}
+		switch inode, err := networkOf(pid); {
+		case err != nil: // it has exited
+		case resident == 0:
+			resident, first = pid, inode
+		case inode != first:
+			return 0, conflict("%s spans several network namespaces; attach each container's own cgroup", dir)
+		}
+	}
+	return resident, nil
 }
 
 // claim reserves a cgroup that overlaps no other task's.
@@ -62,6 +88,7 @@ func (d *Daemon) claim(t *task) error {
 	if overlaps(d.subtree) {
 		return conflict("%s overlaps papd's own cgroup; give the container another", t.Cgroup)
 	}
+	d.endPredecessor(t.Cgroup)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for dir, other := range d.byCgroup {
@@ -73,52 +100,22 @@ func (d *Daemon) claim(t *task) error {
 	return nil
 }
 
-// followContainer looks after a container that starts in a cgroup adopted
-// empty. No event says that a process has a new namespace or program, so it
-// looks, often at first, until the container's own program runs.
-func (t *task) followContainer() {
-	if !t.following.CompareAndSwap(false, true) {
+// endPredecessor ends the task of a removed cgroup that had this name, as when a
+// container restarts sooner than its exit is noticed.
+func (d *Daemon) endPredecessor(dir cgroup.Dir) {
+	old := d.taskIn(dir)
+	if old == nil {
 		return
 	}
-	defer t.following.Store(false)
-	for start := time.Now(); t.daemon.begin(); time.Sleep(min(time.Since(start)/50+100*time.Microsecond, time.Second)) {
-		started, err := t.lookAtContainer()
-		if err != nil {
-			warn("ending task "+t.ID, err)
-			t.end(event.Ended, err.Error())
-		}
-		t.daemon.working.Done()
-		if started || err != nil {
-			return
-		}
+	old.graph.mu.Lock()
+	published := slices.Contains(old.graph.members, old)
+	old.graph.mu.Unlock()
+	if published && old.lostCgroup() {
+		old.end(event.Exited, "")
+		<-old.gone
 	}
 }
 
-func (t *task) lookAtContainer() (done bool, err error) {
-	d := t.daemon
-	t.graph.mu.Lock()
-	defer t.graph.mu.Unlock()
-	pids := t.Cgroup.Processes()
-	if t.ended != "" || len(pids) == 0 || d.find(t.ID) != t {
-		return true, nil
-	}
-	for _, pid := range pids {
-		started := container.Started(pid) // first: by then its namespace is final
-		old := t.served.Load()
-		if inode, err := networkOf(pid); err == nil && old.network == d.networks.own && inode != old.network.inode {
-			n, err := d.networks.of(pid)
-			if err != nil {
-				continue // it has exited
-			}
-			if err := t.serveIn(n); err != nil {
-				return true, errors.Join(err, d.networks.release(n))
-			}
-			old.dns.Close()
-			warn("leave a network namespace", d.networks.release(old.network))
-		}
-		if started {
-			return true, container.VetProcess(pid)
-		}
-	}
-	return false, nil
-}
+// lostCgroup reports whether a runtime has removed the task's cgroup. What has
+// that name now is not papd's to kill.
+func (t *task) lostCgroup() bool { return t.Adopted && !t.HasCgroup() }

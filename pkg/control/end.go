@@ -14,11 +14,14 @@ const (
 	// linger is how long the kernel may go on sending what a command wrote just
 	// before it exited.
 	linger = 5 * time.Second
+	// adoptedPoll is how often an adopted cgroup is looked at. A runtime may
+	// remove it before the kernel has said that it is empty.
+	adoptedPoll = 2 * time.Second
 )
 
 // watch ends the task when its processes or its time are gone. It needs graph.mu.
 func (t *task) watch() (err error) {
-	first := t.kernel.Remaining()
+	first := t.nextCheck()
 	if !t.Adopted {
 		first = min(first, time.Until(t.Started.Add(startGrace)))
 	}
@@ -32,6 +35,16 @@ func (t *task) watch() (err error) {
 	return err
 }
 
+// isLive is false too for a task whose dispatch failed. It needs graph.mu.
+func (t *task) isLive() bool { return t.ended == "" && t.daemon.find(t.ID) == t }
+
+func (t *task) nextCheck() time.Duration {
+	if t.Adopted {
+		return min(t.kernel.Remaining(), adoptedPoll)
+	}
+	return t.kernel.Remaining()
+}
+
 // check is the task's timer.
 func (t *task) check() {
 	if !t.daemon.begin() {
@@ -39,12 +52,13 @@ func (t *task) check() {
 	}
 	defer t.daemon.working.Done()
 	t.graph.mu.Lock()
-	live := t.ended == "" && t.daemon.find(t.ID) == t
+	live := t.isLive()
+	vacant := t.Vacant
 	var remaining time.Duration
 	if live {
 		// Set first, so that a change from now on brings the timer forward again.
 		remaining = t.kernel.Remaining()
-		t.timer.Reset(remaining)
+		t.timer.Reset(t.nextCheck())
 	}
 	t.graph.mu.Unlock()
 
@@ -52,8 +66,10 @@ func (t *task) check() {
 	case !live:
 	case remaining <= 0:
 		t.end(event.Deadline, "")
-	case !t.Cgroup.Populated():
+	case t.lostCgroup() || !vacant && !t.Cgroup.Populated():
 		t.end(event.Exited, "")
+	case vacant && t.Cgroup.Populated(): // it came before the watch began
+		go t.followContainer()
 	}
 }
 
@@ -81,7 +97,9 @@ func (t *task) end(reason event.Reason, outcome string) *client.Report {
 			member.kernel.Expire()
 			warn("close an ended task's connections", member.kernel.CutAll())
 		}
-		_ = member.Cgroup.Set("cgroup.kill", "1") // release tries until it works
+		if !member.lostCgroup() {
+			_ = member.Cgroup.Set("cgroup.kill", "1") // release tries until it works
+		}
 		if member == t {
 			member.finish(outcome)
 		} else {
@@ -122,7 +140,7 @@ func (t *task) finish(outcome string) {
 func (t *task) release() {
 	d := t.daemon
 	defer close(t.gone)
-	if err := t.Cgroup.Kill(); err != nil {
+	if err := t.killProcesses(); err != nil {
 		// Its slot stays, expired: without one its processes would be its parent's.
 		t.kernel.Expire()
 		warn("end task "+t.ID, err)
@@ -154,6 +172,13 @@ func (t *task) release() {
 	warn("free task "+t.ID, t.kernel.Remove())
 	warn("leave a network namespace", d.networks.release(t.served.Load().network))
 	d.templates.release(t.template)
+}
+
+func (t *task) killProcesses() error {
+	if t.lostCgroup() {
+		return nil
+	}
+	return t.Cgroup.Kill()
 }
 
 func (t *task) subTasks() []*task {

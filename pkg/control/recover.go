@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/papd/papd/pkg/activity"
@@ -26,29 +27,28 @@ func (d *Daemon) recover() error {
 		return err
 	}
 
+	var tasks []*task
 	handed := map[*task]uint32{}
 	for _, record := range records {
-		kernel := inKernel[record.CgroupID]
-		logged, err := d.readopt(record, kernel)
+		t, logged, err := d.readopt(record, inKernel[record.CgroupID])
 		if err != nil {
 			slog.Warn("ending a task that can't be taken back", "task", record.ID, "error", err)
 			warn("end task "+record.ID, abandon(d.store, d.log, record, event.Restarted))
 			continue
 		}
 		delete(inKernel, record.CgroupID)
-		handed[d.find(record.ID)] = logged
+		tasks, handed[t] = append(tasks, t), logged
 	}
-
-	for _, kernel := range inKernel {
-		kernel.Expire()
-	}
-	for _, dir := range d.subtree.Children() {
-		if inTaskCgroup(d.subtree, dir) && d.taskIn(dir) == nil {
-			warn("remove a stray cgroup", errors.Join(dir.Kill(), dir.Remove()))
+	d.removeStrays(tasks, inKernel)
+	d.enforcer.Resume()
+	for _, t := range tasks {
+		if t.parent == nil {
+			t.graph.resume()
 		}
 	}
-	for _, kernel := range inKernel {
-		warn("free a stray task", kernel.Remove())
+	// Only now may a task end, since that takes all that is below it.
+	for _, t := range tasks {
+		t.watchAgain()
 	}
 	if len(handed) > 0 {
 		go d.countMissed(handed, time.Now())
@@ -58,32 +58,32 @@ func (d *Daemon) recover() error {
 	return d.store.KeepTemplates(func(key string) bool { return d.templates.byKey[key] != nil })
 }
 
-// readopt takes one task back, and returns how many of its events earlier
-// daemons handed to the log.
-func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (logged uint32, err error) {
+// readopt takes one task back, no wider than either the kernel or the disk has
+// it. It also returns how many of its events earlier daemons handed to the log.
+func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (_ *task, logged uint32, err error) {
 	var undo undoList
 	defer func() { undo.runIf(err) }()
-	if id, err := record.Cgroup.ID(); err != nil || id != record.CgroupID || kernel == nil {
-		return 0, errors.New("it is no longer in the kernel")
+	if kernel == nil || !record.HasCgroup() {
+		return nil, 0, errors.New("it is no longer in the kernel")
 	}
 	t := &task{
-		Task: *record, daemon: d, graph: &graph{labels: record.Labels}, kernel: kernel,
-		reported: make(chan struct{}), gone: make(chan struct{}),
+		Task: *record, daemon: d, kernel: kernel, reported: make(chan struct{}), gone: make(chan struct{}),
+		graph: &graph{labels: record.Labels, unacknowledged: record.Unacknowledged},
 	}
 	var under *template
 	if record.Parent != "" {
 		if t.parent = d.find(record.Parent); t.parent == nil {
-			return 0, errors.New("its parent has ended")
+			return nil, 0, errors.New("its parent has ended")
 		}
 		t.graph, under = t.parent.graph, t.parent.template
 	}
 	if t.template, err = d.templates.recover(record, under); err != nil {
-		return 0, err
+		return nil, 0, err
 	}
 	undo.add(func() error { d.templates.release(t.template); return nil })
 	if t.Adopted {
 		if err := d.enforcer.Attach(t.Cgroup); err != nil {
-			return 0, err
+			return nil, 0, err
 		}
 	}
 	network := d.networkOfTask(t)
@@ -92,23 +92,78 @@ func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (logged uint32
 	t.graph.mu.Lock()
 	defer t.graph.mu.Unlock()
 	logged = kernel.Logged(0)
-	t.narrow() // the kernel's word is kept where it is narrower
+	t.narrow()
 	e := t.lifeEvent(event.Readopt, event.Restarted)
 	e.Labels, e.Removed = t.graph.labels, t.template.Names(t.template.Ratchet.All&^kernel.Live())
-	d.log.Record(e)
-	undo.add(func() error { t.stopServing(); return nil })
-	if err := errors.Join(t.serveIn(network), t.watch()); err != nil {
-		return 0, err
+	warn("log the return of task "+t.ID, d.log.Commit(e))
+	if err := t.serveIn(network); err != nil {
+		return nil, 0, err
 	}
-	warn("close revoked connections", kernel.CutRevoked())
 	d.mu.Lock()
 	d.perOwner[t.Owner]++
 	d.mu.Unlock()
 	d.publish(t)
-	if t.Adopted {
+	return t, logged, nil
+}
+
+// removeStrays clears away what a daemon left of the tasks that it was making or
+// freeing.
+func (d *Daemon) removeStrays(tasks []*task, strays map[uint64]*egress.Task) {
+	for _, kernel := range strays {
+		kernel.Expire()
+	}
+	dirs := d.subtree.Children()
+	for _, t := range tasks {
+		dirs = append(dirs, t.Cgroup.Children()...)
+	}
+	for _, dir := range dirs {
+		if t := d.taskIn(dir); !inTaskCgroup(dir.Parent(), dir) || t != nil && t.Cgroup == dir {
+			continue
+		}
+		id, _ := dir.ID()
+		if err := errors.Join(dir.Kill(), dir.Remove()); err != nil {
+			// Its slot stays, expired: without one its processes would be its parent's.
+			delete(strays, id)
+			warn("remove a stray cgroup", err)
+		}
+	}
+	for _, kernel := range strays {
+		kernel.Watch(d.networks.own.destroyer, func(egress.Decision) {})
+		_ = kernel.CutAll() // one that was half made has no connections to list
+		warn("free a stray task", kernel.Remove())
+	}
+}
+
+// resume finishes the transitions that the last daemon began.
+func (g *graph) resume() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	root, labels := g.members[0], slices.Clone(g.unacknowledged)
+	if slices.ContainsFunc(g.members, func(t *task) bool { return t.kernel.Version() > t.version() }) {
+		slog.Warn("a task met a label that the disk could not take, and counts as having met all", "task", root.ID)
+		for _, member := range g.members {
+			labels = append(labels, member.template.Ratchet.Labels()...)
+		}
+	}
+	for _, label := range labels {
+		_, err := root.meet(label)
+		warn("finish a transition of task "+root.ID, err)
+	}
+}
+
+// watchAgain makes up for what happened to a task's cgroup while nobody watched.
+func (t *task) watchAgain() {
+	t.graph.mu.Lock()
+	var err error
+	if t.ended == "" {
+		err = t.watch()
+	}
+	t.graph.mu.Unlock()
+	if err != nil {
+		t.end(event.Restarted, err.Error())
+	} else if t.Adopted && t.Cgroup.Populated() {
 		go t.followContainer()
 	}
-	return logged, nil
 }
 
 // recover returns a recorded task's template, which must mean what it did: the
@@ -135,6 +190,9 @@ func (ts *templates) recover(record *state.Task, parent *template) (*template, e
 
 // networkOfTask finds the task's namespace again, by one of its processes.
 func (d *Daemon) networkOfTask(t *task) *network {
+	if t.parent != nil {
+		return d.networks.hold(t.parent.served.Load().network)
+	}
 	if t.Network != d.networks.own.inode {
 		for _, pid := range t.Cgroup.Processes() {
 			if inode, _ := networkOf(pid); inode == t.Network {
@@ -149,8 +207,7 @@ func (d *Daemon) networkOfTask(t *task) *network {
 
 // abandon ends a task that no daemon is serving.
 func abandon(store *state.Store, log *activity.Log, record *state.Task, reason event.Reason) error {
-	// After a reboot an adopted cgroup's name may be someone else's.
-	if id, _ := record.Cgroup.ID(); id == record.CgroupID && !record.Started.Before(bootedAt()) {
+	if record.HasCgroup() {
 		if err := record.Cgroup.Kill(); err != nil {
 			return err
 		}
@@ -182,7 +239,9 @@ func (d *Daemon) countMissed(handed map[*task]uint32, recovered time.Time) {
 	warn("write the log", d.log.Flush())
 	err := activity.Read(context.Background(), d.config.LogDir(), activity.Filter{Since: since}, false, func(line []byte) error {
 		var e event.Event
-		err := json.Unmarshal(line, &e)
+		if json.Unmarshal(line, &e) != nil {
+			return nil
+		}
 		switch sum := tallies[e.Task]; {
 		case sum == nil || sum.done:
 		case e.Operation == event.Readopt:
@@ -190,9 +249,10 @@ func (d *Daemon) countMissed(handed map[*task]uint32, recovered time.Time) {
 		case e.Component == event.Network || e.Component == event.DNS || e.Operation == event.Lose:
 			sum.written += uint32(e.Occurrences())
 		}
-		return err
+		return nil
 	})
-	if err != nil || !d.begin() {
+	warn("read the log", err) // a line that can't be read is as good as lost
+	if !d.begin() {
 		return
 	}
 	defer d.working.Done()

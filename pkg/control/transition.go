@@ -51,26 +51,30 @@ func (t *task) meet(label string) (*client.Transition, error) {
 			return nil, overLimit("a task may meet %d labels", maxLabels)
 		}
 		g.labels, g.unacknowledged = append(g.labels, label), append(g.unacknowledged, label)
+		// Ahead of the kernel, so that the next daemon can finish what this one
+		// begins. A full disk delays no narrowing: see graph.resume.
+		warn("record a transition", t.daemon.store.BeginLabel(t.rootID(), label))
 	}
 	if !slices.Contains(g.unacknowledged, label) {
 		return &client.Transition{Task: t.describe()}, nil
 	}
 
 	// Every member is narrowed before anything slower is done for any.
-	steps := make([]step, len(g.members))
+	cut := make([]int, len(g.members))
 	for i, member := range g.members {
-		steps[i] = member.narrow()
+		cut[i] = member.kernel.Cut()
+		member.narrow()
 	}
 	var closed int
 	var err error
 	for i, member := range g.members {
 		err = errors.Join(err, member.kernel.CutRevoked())
-		steps[i].cut = member.kernel.Cut() - steps[i].cut
-		closed += steps[i].cut
+		cut[i] = member.kernel.Cut() - cut[i]
+		closed += cut[i]
 	}
 	for i, member := range g.members {
 		if err == nil && member.ended == "" {
-			err = member.recordTransition(label, steps[i])
+			err = member.recordTransition(label, cut[i])
 		}
 	}
 	if err == nil {
@@ -83,18 +87,10 @@ func (t *task) meet(label string) (*client.Transition, error) {
 	return &client.Transition{Task: t.describe(), Changed: true, Closed: closed}, nil
 }
 
-// A step is what one transition did to one member.
-type step struct {
-	removed ratchet.Bits
-	cut     int
-}
-
 // narrow brings the kernel's word down to what the graph's labels leave.
-func (t *task) narrow() step {
-	before := step{t.kernel.Live(), t.kernel.Cut()}
-	t.kernel.Narrow(t.advance(), t.version())
-	before.removed &^= t.kernel.Live()
-	return before
+func (t *task) narrow() {
+	live := t.advance()
+	t.kernel.Narrow(live, max(t.version(), t.kernel.Version()))
 }
 
 // advance catches up with the graph's labels, and returns the capabilities that
@@ -122,10 +118,23 @@ func (t *task) advance() ratchet.Bits {
 	return live
 }
 
-func (t *task) recordTransition(label string, did step) error {
+// liveAfter returns what labels leave the task, whatever the kernel says by now.
+func (t *task) liveAfter(labels []string) ratchet.Bits {
+	live := t.template.Ratchet.State(labels).Live
+	if t.parent != nil {
+		covered, _ := t.template.Within(t.parent.template.Template, t.parent.liveAfter(labels))
+		live &= covered
+	}
+	return live
+}
+
+// recordTransition logs the same step whether it is the first try or a later one.
+func (t *task) recordTransition(label string, closed int) error {
 	t.kernel.CatchUp() // so that what came before is logged before
-	e := t.event(event.Ratchet, event.Transition, label, event.Labelled, t.version())
-	e.Labels, e.Removed = []string{label}, t.template.Names(did.removed)
-	e.Outcome = "closed " + strconv.Itoa(did.cut)
+	labels := t.graph.labels
+	at := slices.Index(labels, label)
+	e := t.event(event.Ratchet, event.Transition, label, event.Labelled, uint32(at+2))
+	e.Labels, e.Removed = []string{label}, t.template.Names(t.liveAfter(labels[:at])&^t.liveAfter(labels[:at+1]))
+	e.Outcome = "closed " + strconv.Itoa(closed)
 	return t.daemon.log.Commit(e)
 }

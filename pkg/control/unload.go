@@ -63,7 +63,7 @@ func unload(c *config.Config, store *state.Store, force bool) error {
 
 	live := 0
 	for _, record := range records {
-		if record.Cgroup.Populated() {
+		if record.HasCgroup() && record.Cgroup.Populated() {
 			live++
 		}
 	}
@@ -92,10 +92,4 @@ func unload(c *config.Config, store *state.Store, force bool) error {
 		return fmt.Errorf("remove %s: %w", subtree, err)
 	}
 	return store.KeepTemplates(func(string) bool { return false })
-}
-
-func bootedAt() time.Time {
-	var info unix.Sysinfo_t
-	_ = unix.Sysinfo(&info) // can't fail
-	return time.Now().Add(-time.Duration(info.Uptime+1) * time.Second)
 }

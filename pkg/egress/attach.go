@@ -17,6 +17,14 @@ import (
 // layoutVersion begins the name of every map. It changes with bpf/state.h.
 const layoutVersion = "v1_"
 
+// programPrefix begins the name of every program, in every version. There is one
+// on each hook.
+const programPrefix = "papd_"
+
+// ErrClaimed is in the chain of the error when a cgroup can't be attached
+// because of programs that are there.
+var ErrClaimed = errors.New("already enforced by papd")
+
 // load makes the programs, over the maps of those already attached to dir.
 func load(dir cgroup.Dir) (*ebpf.Collection, error) {
 	spec, err := loadBpf()
@@ -55,7 +63,7 @@ func attachedMaps(dir cgroup.Dir, spec *ebpf.CollectionSpec) (map[string]*ebpf.M
 
 	var ids []ebpf.MapID
 	for _, program := range spec.Programs {
-		old, info, err := attached(target, program)
+		old, info, err := attached(target, program.AttachType, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -87,19 +95,21 @@ func attachedMaps(dir cgroup.Dir, spec *ebpf.CollectionSpec) (map[string]*ebpf.M
 	return kept, nil
 }
 
-// attached returns the program of that name on the cgroup, if there is one.
-func attached(target *os.File, spec *ebpf.ProgramSpec) (*ebpf.Program, *ebpf.ProgramInfo, error) {
-	result, err := link.QueryPrograms(link.QueryOptions{Target: int(target.Fd()), Attach: spec.AttachType})
+// attached returns papd's program on a hook of the cgroup, if there is one.
+func attached(target *os.File, hook ebpf.AttachType, flags uint32) (*ebpf.Program, *ebpf.ProgramInfo, error) {
+	result, err := link.QueryPrograms(link.QueryOptions{Target: int(target.Fd()), Attach: hook, QueryFlags: flags})
 	if err != nil {
 		return nil, nil, fmt.Errorf("list the programs of %s: %w", target.Name(), err)
 	}
 	for _, entry := range result.Programs {
 		program, err := ebpf.NewProgramFromID(entry.ID)
-		if err != nil {
+		if errors.Is(err, os.ErrNotExist) {
+			continue // detached since the query
+		} else if err != nil {
 			return nil, nil, err
 		}
 		info, err := program.Info()
-		if err == nil && info.Name == spec.Name {
+		if err == nil && strings.HasPrefix(info.Name, programPrefix) {
 			return program, info, nil
 		}
 		if err := errors.Join(err, program.Close()); err != nil {
@@ -127,7 +137,7 @@ func (e *Enforcer) Attach(dir cgroup.Dir) error {
 	defer target.Close()
 
 	for name, program := range e.objects.Programs {
-		old, _, err := attached(target, spec.Programs[name])
+		old, _, err := attached(target, spec.Programs[name].AttachType, 0)
 		if err != nil {
 			return err
 		}
@@ -145,6 +155,47 @@ func (e *Enforcer) Attach(dir cgroup.Dir) error {
 		}
 	}
 	return nil
+}
+
+// CheckUnclaimed refuses a cgroup where Attach would take another instance's
+// programs away, or have a packet judged twice.
+func (e *Enforcer) CheckUnclaimed(dir cgroup.Dir) error {
+	if above, err := egressMaps(dir.Parent(), unix.BPF_F_QUERY_EFFECTIVE); err != nil {
+		return err
+	} else if len(above) > 0 {
+		return fmt.Errorf("%s is %w through a cgroup above it; attach that one, or use a cgroup outside it", dir, ErrClaimed)
+	}
+	tasks, err := e.maps.Tasks.Info()
+	if err != nil {
+		return err
+	}
+	own, _ := tasks.ID()
+	if here, err := egressMaps(dir, 0); err != nil {
+		return err
+	} else if len(here) > 0 && !slices.Contains(here, own) {
+		return fmt.Errorf("%s is %w for another instance, or for one that was unloaded; use a new cgroup", dir, ErrClaimed)
+	}
+	for below := dir.Children(); len(below) > 0; below = append(below[1:], below[0].Children()...) {
+		if there, _ := egressMaps(below[0], 0); len(there) > 0 { // one that has gone is no obstacle
+			return fmt.Errorf("%s is %w, and lies below %s; remove it first", below[0], ErrClaimed, dir)
+		}
+	}
+	return nil
+}
+
+// egressMaps returns the maps of papd's packet filter on a cgroup, if it has one.
+func egressMaps(dir cgroup.Dir, flags uint32) ([]ebpf.MapID, error) {
+	target, err := os.Open(string(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer target.Close()
+	program, info, err := attached(target, ebpf.AttachCGroupInetEgress, flags)
+	if program == nil {
+		return nil, err
+	}
+	ids, _ := info.MapIDs()
+	return ids, program.Close()
 }
 
 // Verify loads the programs without attaching them, and returns how many

@@ -3,6 +3,7 @@ package egress
 import (
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -59,6 +60,28 @@ func (e *Enforcer) Recover() (map[uint64]*Task, error) {
 		return nil, fmt.Errorf("read the maps of the last daemon: %w", err)
 	}
 	return tasks, nil
+}
+
+// Version returns the version that the kernel puts in the task's decisions.
+func (t *Task) Version() uint32 { return t.version() }
+
+// Resume passes on the decisions that waited for this daemon. One that the last
+// took from the ring, and died with, is passed on as lost. Call it before Start.
+func (e *Enforcer) Resume() {
+	written := map[*Task]uint32{}
+	for index := range e.tasks {
+		if t := e.tasks[index].Load(); t != nil {
+			written[t] = uint32(atomic.LoadUint64(&t.slot.RecordsWritten))
+		}
+	}
+	e.CatchUp()
+	for t, written := range written {
+		if taken := int32(written - atomic.LoadUint32(&t.slot.RecordsRead)); taken > 0 {
+			atomic.AddUint32(&t.slot.RecordsRead, uint32(taken))
+			atomic.AddUint64(&t.slot.RecordsLost, uint64(taken))
+		}
+		t.reportLost()
+	}
 }
 
 func (t *Task) recoverRule(key bpfRuleKey, grant bpfGrant) bool {

@@ -5,16 +5,13 @@
 package state
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +29,7 @@ var ErrLocked = errors.New("another papd is using it")
 type Store struct {
 	dir  string
 	lock *os.File
+	boot string
 	// Cgroup is the subtree that the instance last ran in, if it has run.
 	Cgroup cgroup.Dir
 }
@@ -39,29 +37,6 @@ type Store struct {
 type instance struct {
 	Format int        `json:"format"`
 	Cgroup cgroup.Dir `json:"cgroup"`
-}
-
-// A Task is what never changes about a task, and the labels that it has met.
-type Task struct {
-	ID        string     `json:"id"`
-	Parent    string     `json:"parent,omitempty"`
-	Graph     string     `json:"graph,omitempty"` // in a sub-task, the root's id
-	Template  string     `json:"template"`
-	Installed bool       `json:"installed,omitempty"`
-	Source    string     `json:"source"` // the key of the stored template
-	Policy    string     `json:"policy"`
-	Principal string     `json:"principal"`
-	Owner     uint32     `json:"owner"` // the principal's uid
-	Actor     string     `json:"actor"`
-	Cgroup    cgroup.Dir `json:"cgroup"`
-	CgroupID  uint64     `json:"cgroup_id"`
-	Adopted   bool       `json:"adopted,omitempty"`
-	Network   uint64     `json:"network"` // the namespace's inode
-	Started   time.Time  `json:"started"`
-	Deadline  time.Time  `json:"deadline"`
-
-	// Labels are the graph's, kept with its root, one on each later line.
-	Labels []string `json:"-"`
 }
 
 // Lock takes a directory for this process alone, until the file is closed.
@@ -76,27 +51,35 @@ func Lock(dir string) (*os.File, error) {
 	return file, nil
 }
 
-// Open makes the directory if need be, and locks it.
-func Open(dir string) (s *Store, err error) {
-	s = &Store{dir: dir}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(dir), 0o755), os.MkdirAll(s.path("tasks"), 0o700), os.MkdirAll(s.path("templates"), 0o700)); err != nil {
+// Open makes the directory if need be, and locks it. One in another format is
+// left as it is.
+func Open(dir string) (*Store, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err := errors.Join(err, os.MkdirAll(filepath.Dir(dir), 0o755), os.MkdirAll(dir, 0o700)); err != nil {
 		return nil, err
 	}
+	s := &Store{dir: dir, boot: strings.TrimSpace(string(boot))}
 	if s.lock, err = Lock(dir); err != nil {
 		return nil, err
 	}
-	last := instance{Format: format}
-	if err = s.read("instance.json", &last); errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	if last.Format != format {
-		err = fmt.Errorf("%s holds state in format %d, and this papd reads format %d; run the newer papd", dir, last.Format, format)
-	}
-	if err != nil {
+	if err := s.open(); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.Cgroup = last.Cgroup
 	return s, nil
+}
+
+func (s *Store) open() error {
+	last := instance{Format: format}
+	err := s.read("instance.json", &last)
+	// First, because in another format the rest need not decode.
+	if last.Format != format {
+		return fmt.Errorf("%s holds state in format %d, and this papd reads format %d; run the papd that wrote it", s.dir, last.Format, format)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	s.Cgroup = last.Cgroup
+	return errors.Join(os.MkdirAll(s.path("tasks"), 0o700), os.MkdirAll(s.path("templates"), 0o700))
 }
 
 // Close unlocks the directory.
@@ -107,61 +90,23 @@ func (s *Store) SetCgroup(dir cgroup.Dir) error {
 	if dir == s.Cgroup {
 		return nil // so that a full disk can't stop a restart
 	}
-	s.Cgroup = dir
 	// This one file outlasts a reboot, and so must never be seen half written.
 	if err := s.write("instance.new", instance{format, dir}, os.O_SYNC); err != nil {
 		return err
 	}
-	return os.Rename(s.path("instance.new"), s.path("instance.json"))
-}
-
-// AddTask records a task.
-func (s *Store) AddTask(task *Task) error { return s.write("tasks/"+task.ID, task, 0) }
-
-// AddLabel records that a graph has met a label.
-func (s *Store) AddLabel(root, label string) error {
-	return s.write("tasks/"+root, label, os.O_APPEND)
-}
-
-// RemoveTask forgets a task.
-func (s *Store) RemoveTask(id string) error { return s.remove("tasks/" + id) }
-
-// Tasks returns the recorded tasks, parents first. A line that a crash or a full
-// disk cut short was never acknowledged, and is dropped.
-func (s *Store) Tasks() ([]*Task, error) {
-	entries, err := os.ReadDir(s.path("tasks"))
-	if err != nil {
-		return nil, err
+	if err := os.Rename(s.path("instance.new"), s.path("instance.json")); err != nil {
+		return err
 	}
-	var tasks []*Task
-	for _, entry := range entries {
-		text, err := os.ReadFile(s.path("tasks/" + entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		lines := bytes.Split(bytes.TrimSpace(text), []byte("\n"))
-		task := new(Task)
-		if json.Unmarshal(lines[0], task) != nil {
-			if err := s.RemoveTask(entry.Name()); err != nil {
-				return nil, err
-			}
-			continue
-		}
-		for _, line := range lines[1:] {
-			var label string
-			if json.Unmarshal(line, &label) == nil && !slices.Contains(task.Labels, label) {
-				task.Labels = append(task.Labels, label)
-			}
-		}
-		tasks = append(tasks, task)
-	}
-	slices.SortFunc(tasks, func(a, b *Task) int { return strings.Compare(string(a.Cgroup), string(b.Cgroup)) })
-	return tasks, nil
+	s.Cgroup = dir
+	return nil
 }
 
 // AddTemplate stores a template's source, because its file may change while a
 // task lives.
 func (s *Store) AddTemplate(key string, source policy.Source) error {
+	if _, err := s.Template(key); err == nil {
+		return nil // the key is its digest; and a full disk must not stop a restart
+	}
 	return s.write("templates/"+key, source, 0)
 }
 
