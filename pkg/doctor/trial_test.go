@@ -39,8 +39,9 @@ func runTrial(t *testing.T, tr *trial, steps []step) []Finding {
 
 // The budgets are a small part of the kernel's limit, so that a change which
 // multiplies the verifier's work is noticed long before a kernel refuses it.
+// Linux 6.1 needs the most.
 func TestVerifierBudget(t *testing.T) {
-	const eachBudget, totalBudget = 20_000, 40_000
+	const eachBudget, totalBudget = 50_000, 80_000
 	var tr trial
 	findings := runTrial(t, &tr, through("loading the programs"))
 	lab.Check(t, tr.cleanUp())
