@@ -3,5 +3,77 @@ export BPF2GO_CC ?= clang-14
 export BPF2GO_STRIP ?= llvm-strip-14
 export BPF2GO_CFLAGS = -O2 -g -mcpu=v3 -Wall -Wextra -Wno-unused-parameter -Werror -I/usr/include/$(shell uname -m)-linux-gnu
 
+GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+SRT = @anthropic-ai/sandbox-runtime@0.0.78
+
+# Go builds as you. Only what needs the kernel runs as root.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT = $(SUDO) env "PATH=$(PATH):/usr/sbin:/sbin"
+GO_TEST = go test -count=1 -timeout=20m -exec '$(AS_ROOT) PAPD_BIN=$(CURDIR)/$< $(TEST_ENV)'
+
+PACKAGES = ./...
+BENCH = .
+FUZZ_TIME = 30s
+
+.PHONY: build papd bin/papd-race demo test test-race test-vm test-kernels test-systemd fuzz bench lint generate check-generated package clean
+
+build: papd
+
+papd:
+	CGO_ENABLED=0 go build -o $@ ./cmd/papd
+
+bin/papd-race:
+	go build -race -o $@ ./cmd/papd
+
+demo: papd
+	$(SUDO) ./papd demo
+
+test: papd
+	test/install $$(cat test/packages.txt)
+	$(GO_TEST) $(PACKAGES)
+
+# The daemon is built with the detector too, and a race in it fails the test that ran it.
+test-race: bin/papd-race
+	test/install $$(cat test/packages.txt)
+	$(GO_TEST) -race -short $(PACKAGES)
+
+test-vm: test-kernels test-systemd
+
+test-kernels:
+	test/install $$(cat test/vm/packages.txt)
+	test/vm/run kernels
+
+test-systemd:
+	test/install $$(cat test/vm/packages.txt)
+	$(AS_ROOT) test/vm/run systemd
+
+fuzz: papd
+	git grep -o '^func Fuzz[A-Za-z]*' | while IFS=' :' read -r file _ target; do \
+		$(GO_TEST) -run='^$$' -fuzz="^$$target$$" -fuzztime=$(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
+	done
+
+bench: TEST_ENV = SRT_DIR=$(CURDIR)/.cache/srt
+bench: papd
+	test/install $$(cat test/bench/packages.txt)
+	npm install --silent --prefix .cache/srt $(SRT)
+	$(GO_TEST) -run='^$$' -bench='$(BENCH)' -benchtime=1x -v ./test/bench
+
+lint:
+	go vet -tags guest ./...
+	go vet -tags manual ./cmd/papd
+	GOARCH=arm64 go vet ./cmd/papd
+	go run $(GOLANGCI_LINT) run
+	go mod tidy -diff
+
 generate:
+	test/install $(BPF2GO_CC) llvm-14 libbpf-dev linux-libc-dev
 	go generate ./pkg/egress
+
+check-generated: generate
+	git diff --exit-code --stat -- 'pkg/egress/bpf_*'
+
+package:
+	packaging/build.sh
+
+clean:
+	rm -rf papd bin dist .cache

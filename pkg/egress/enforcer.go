@@ -87,7 +87,6 @@ func (e *Enforcer) Close() error {
 	return errors.Join(err, e.maps.Close())
 }
 
-
 // keyBits is the length of a trie's key, less the field that holds it.
 func keyBits[Key any]() uint32 {
 	var key Key

@@ -54,7 +54,9 @@ func BenchmarkTransition(b *testing.B) {
 			})
 		}
 		api, operator := p.Client(), bare(b, p)
-		run := func(command string) time.Duration { return operator.do(job{Kind: "run", Args: strings.Fields(command)}) }
+		run := func(command string) time.Duration {
+			return operator.do(job{Kind: "run", Args: strings.Fields(command)})
+		}
 
 		// This firewall is the lab host's own. Its rule is for one user, as a task's would be.
 		p.WriteFile(lab.Root, "rules.nft", fmt.Sprintf(`table inet peer {
