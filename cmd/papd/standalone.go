@@ -24,7 +24,7 @@ const daemonWait = time.Minute
 // daemon for as long as there are tasks.
 type daemonLink struct {
 	*client.Client
-	exited chan error // of the daemon that it started, if any
+	exited chan struct{} // closed when the daemon that it started, if any, is gone
 }
 
 // unconfigured reports whether the default instance is meant, and has no configuration.
@@ -72,8 +72,11 @@ func (d *daemonLink) start() error {
 	if err := errors.Join(serve.Start(), readyWriter.Close()); err != nil {
 		return fmt.Errorf("start a daemon: %w", err)
 	}
-	d.exited = make(chan error, 1)
-	go func(exited chan<- error) { exited <- serve.Wait() }(d.exited)
+	d.exited = make(chan struct{})
+	go func(exited chan struct{}) {
+		_ = serve.Wait() // a failure to start comes through the pipe
+		close(exited)
+	}(d.exited)
 
 	failure, err := io.ReadAll(ready)
 	if failure = bytes.TrimSpace(failure); len(failure) > 0 {

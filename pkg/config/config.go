@@ -10,9 +10,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/resolver"
 	"github.com/papd/papd/pkg/strictyaml"
 )
 
@@ -79,14 +81,18 @@ func parse(file string, text []byte) (*Config, error) {
 		c.Metrics = "127.0.0.1:9737"
 	}
 	if address, ok := keys["metrics"].Text(); ok {
-		if _, _, err := net.SplitHostPort(address); strings.EqualFold(address, "off") {
+		_, port, _ := net.SplitHostPort(address)
+		if _, err := strconv.ParseUint(port, 10, 16); strings.EqualFold(address, "off") {
 			address = ""
 		} else if err != nil {
 			keys["metrics"].Errorf("%s is not ADDRESS:PORT, such as 127.0.0.1:9737, or off", strictyaml.Quote(address))
 		}
 		c.Metrics = address
 	}
-	for upstream := range keys["dns"].Fields("upstreams")["upstreams"].Texts {
+	for upstream, value := range keys["dns"].Fields("upstreams")["upstreams"].Texts {
+		if _, ok := resolver.ParseServer(upstream); !ok {
+			value.Errorf("%s is not an address, such as 192.0.2.53 or \"[2001:db8::53]:53\"", strictyaml.Quote(upstream))
+		}
 		c.Upstreams = append(c.Upstreams, upstream)
 	}
 	return c, document.Err()

@@ -25,6 +25,16 @@ const (
 	anyone          // a task too, for its own sub-tasks
 )
 
+func (a audience) admit(who *caller) error {
+	switch {
+	case who.task != nil && a != anyone:
+		return forbidden("operator commands don't work inside a task")
+	case a == root && !who.isRoot():
+		return forbidden("only root may do that; use sudo")
+	}
+	return nil
+}
+
 type route struct {
 	pattern  string
 	audience audience
@@ -98,11 +108,8 @@ func (d *Daemon) serveRoute(route route, r *request) (result any, err error) {
 	if r.who, err = d.identify(r.Context().Value(peerKey{}).(*peer)); err != nil {
 		return nil, err
 	}
-	switch {
-	case r.who.task != nil && route.audience != anyone:
-		return nil, forbidden("operator commands don't work inside a task")
-	case route.audience == root && !r.who.isRoot():
-		return nil, forbidden("only root may do that; use sudo")
+	if err := route.audience.admit(r.who); err != nil {
+		return nil, err
 	}
 	return route.answer(d, r)
 }

@@ -64,7 +64,7 @@ func find(t testing.TB, preset string, who registry.User) policy.Registry {
 func needTool(t testing.TB, program string) {
 	t.Helper()
 	if _, err := exec.LookPath(program); err != nil {
-		t.Skipf("%s is not installed", program)
+		t.Fatalf("%s is not installed; make test installs it", program)
 	}
 }
 

@@ -73,7 +73,7 @@ func New(c Config) (*Resolver, error) {
 		hostsPath:  cmp.Or(c.Hosts, "/etc/hosts"),
 	}
 	for _, text := range c.Upstreams {
-		server, ok := parseServer(text)
+		server, ok := ParseServer(text)
 		if !ok {
 			return nil, fmt.Errorf("DNS upstream %q: write an address, such as 192.0.2.53 or [2001:db8::53]:53", text)
 		}

@@ -129,7 +129,7 @@ func parseResolvConf(text string) (servers, search []string) {
 	directives(text, func(keyword string, values []string) {
 		switch strings.ToLower(keyword) {
 		case "nameserver":
-			if server, ok := parseServer(values[0]); ok {
+			if server, ok := ParseServer(values[0]); ok {
 				servers = append(servers, server)
 			}
 		case "search", "domain":
@@ -147,7 +147,8 @@ func parseResolvConf(text string) (servers, search []string) {
 	return servers, search
 }
 
-func parseServer(text string) (string, bool) {
+// ParseServer reads ADDRESS or ADDRESS:PORT, and returns the second form.
+func ParseServer(text string) (string, bool) {
 	if addr, err := netip.ParseAddr(text); err == nil {
 		return netip.AddrPortFrom(addr, 53).String(), true
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"bufio"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -87,7 +88,7 @@ func (h *helper) receiveByte() (message byte, fd int) {
 	control, length := make([]byte, unix.CmsgSpace(4)), 0
 	_ = raw.Read(func(conn uintptr) bool {
 		_, length, _, _, err = unix.Recvmsg(int(conn), buf[:], control, unix.MSG_CMSG_CLOEXEC)
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	})
 	if messages, _ := unix.ParseSocketControlMessage(control[:length]); len(messages) == 1 {
 		if fds, _ := unix.ParseUnixRights(&messages[0]); len(fds) == 1 {
@@ -125,7 +126,7 @@ func (p *parent) tell(message byte, fds ...int) error {
 // retry repeats a system call that a signal interrupted.
 func retry(call func() (int, error)) (int, error) {
 	for {
-		if n, err := call(); err != unix.EINTR {
+		if n, err := call(); !errors.Is(err, unix.EINTR) {
 			return n, err
 		}
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -82,7 +83,7 @@ func (p *plan) taskRules(stdio []uintptr) (ruleset, error) {
 	// Opening /dev/stdout opens the file anew. Pipes take no rule and need none.
 	for _, fd := range stdio {
 		if err == nil && openForWriting(int(fd)) {
-			if err = r.allow(int(fd), accessFile); err == unix.EBADFD {
+			if err = r.allow(int(fd), accessFile); errors.Is(err, unix.EBADFD) {
 				err = nil
 			}
 		}

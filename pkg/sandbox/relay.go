@@ -1,6 +1,10 @@
 package sandbox
 
-import "golang.org/x/sys/unix"
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+)
 
 // A relay copies between two descriptors. It waits in poll, not in read, so
 // that it can stop without taking another byte of the caller's input.
@@ -49,7 +53,7 @@ func (r *relay) copy() {
 			return
 		}
 		n, err := retry(func() (int, error) { return unix.Read(r.from, buf) })
-		if err == unix.EAGAIN && !stopping {
+		if errors.Is(err, unix.EAGAIN) && !stopping {
 			continue
 		}
 		if n <= 0 {
@@ -81,7 +85,7 @@ func (r *relay) lend() (finished bool) {
 	take := func(n int) { _, _ = unix.Splice(r.from, nil, null, nil, max(n, 0), unix.SPLICE_F_NONBLOCK) }
 	for !await(r.from, unix.POLLIN, r.wake) {
 		lent, err := unix.Tee(r.from, r.to, size, unix.SPLICE_F_NONBLOCK)
-		if lent <= 0 && err != unix.EAGAIN {
+		if lent <= 0 && !errors.Is(err, unix.EAGAIN) {
 			break
 		}
 		over := await(r.to, unix.POLLOUT, r.wake)
@@ -107,7 +111,7 @@ func (r *relay) write(data []byte) bool {
 		switch {
 		case err == nil:
 			data = data[n:]
-		case err != unix.EAGAIN || await(r.to, unix.POLLOUT, wake):
+		case !errors.Is(err, unix.EAGAIN) || await(r.to, unix.POLLOUT, wake):
 			return false
 		}
 	}

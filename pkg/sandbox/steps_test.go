@@ -98,7 +98,7 @@ func act(verb, a, b string) error {
 		var args [4]uintptr
 		_, _ = fmt.Sscan(b, &args[0], &args[1], &args[2], &args[3])
 		if _, _, errno := unix.Syscall(args[0], args[1], args[2], args[3]); int(errno) != n {
-			return fmt.Errorf("errno %d (%w)", errno, errno)
+			return fmt.Errorf("errno %d (%w)", int(errno), errno)
 		}
 	case "inject":
 		typed := byte('x')

@@ -110,6 +110,7 @@ func (b *bench) leakCheck() func() {
 	b.t.Helper()
 	kernel := mapsOn(b.t, b.Cgroup)
 	before := b.census(kernel)
+	before["stored templates"] = 1 // the installed one, from its first task on
 	return func() {
 		b.t.Helper()
 		b.api.Close()

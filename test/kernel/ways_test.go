@@ -177,8 +177,17 @@ func TestOtherKindsOfSocket(t *testing.T) {
 		_, err := k.socket(kind[0], kind[1], kind[2])
 		failsWith(t, fmt.Sprint(kind), err, unix.EPERM)
 	}
+	// A kernel that has MPTCP switched off refuses first. The guests' kernels have it on.
+	refusal := unix.EPROTONOSUPPORT
+	errors.As(b.Host.Do(func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP)
+		if err != nil {
+			return err
+		}
+		return unix.Close(fd)
+	}), &refusal)
 	_, err := k.socket(unix.AF_INET, unix.SOCK_STREAM, unix.IPPROTO_MPTCP)
-	failsWith(t, "MPTCP", err, unix.EPROTONOSUPPORT)
+	failsWith(t, "MPTCP", err, refusal)
 	k.wasDenied(event.SocketKind, event.SocketKind, event.SocketKind, event.SocketKind, event.SocketKind)
 }
 

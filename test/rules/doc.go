@@ -1,0 +1,2 @@
+// Package rules tests the repository against its own conventions.
+package rules
