@@ -301,16 +301,33 @@ static __always_inline int byte_at(const struct segment *segment, __u32 offset)
 	return byte;
 }
 
+static __always_inline bool wants_more(const struct segment *segment)
+{
+	const struct hello *hello = segment->hello;
+
+	return !hello->fault && !hello->done && hello->offset < segment->end;
+}
+
+// One load serves an extension's header and the leap over its body.
 static long read_step(__u64 index, struct segment *segment)
 {
 	struct hello *hello = segment->hello;
-	int byte;
+	__u32 first = hello->offset;
+	__u8 window[8] = {};
+	__u64 last = min(segment->end - first, sizeof(window)) - 1;
 
-	if (hello->fault || hello->done || hello->offset >= segment->end)
+	if (!wants_more(segment))
 		return 1;
-	byte = byte_at(segment, hello->offset);
-	require(hello, byte >= 0 && hello->offset < MAX_WATCHED);
-	advance(hello, byte, segment->end - hello->offset);
+	asm volatile("" : "+r"(last)); // or the mask, which the verifier needs, is optimised away
+	require(hello, first < MAX_WATCHED - sizeof(window) &&
+			       !bpf_skb_load_bytes(segment->skb, segment->payload + first - segment->start, window,
+						   (last & (sizeof(window) - 1)) + 1));
+#pragma unroll
+	for (__u32 i = 0; i < sizeof(window); i++) {
+		if (!wants_more(segment) || hello->offset != first + i)
+			break;
+		advance(hello, window[i], segment->end - hello->offset);
+	}
 	return 0;
 }
 

@@ -116,6 +116,23 @@ static __noinline bool track(struct attempt *attempt)
 	return true;
 }
 
+// retrack updates a listed flow whose hello has narrowed it. The exchange is a
+// barrier: a transition sees the new grant, or the flow then sees the transition.
+static __noinline bool retrack(struct attempt *attempt)
+{
+	const struct flow *flow = &attempt->socket->flow;
+	struct flow_key key;
+	struct flow *listed;
+
+	flow_key_of(attempt->socket, flow->cookie, &key);
+	listed = bpf_map_lookup_elem(&flows, &key);
+	if (!listed)
+		return false;
+	listed->name = flow->name;
+	__sync_lock_test_and_set(&listed->grant, flow->grant);
+	return true;
+}
+
 static __always_inline void untrack(struct socket_state *socket, __u64 cookie)
 {
 	struct task *task = task_of(socket);

@@ -99,7 +99,7 @@ static __always_inline enum reason judge_name(struct attempt *attempt, struct he
 	flow->name = key.name;
 	find_grant(attempt, flow->name);
 	flow->grant = granting(&attempt->grant);
-	return track(attempt) ? judge_bits(attempt->task, flow->grant) : LIMIT;
+	return retrack(attempt) ? judge_bits(attempt->task, flow->grant) : LIMIT;
 }
 
 static __always_inline enum reason judge_ech(struct attempt *attempt)
@@ -110,7 +110,7 @@ static __always_inline enum reason judge_ech(struct attempt *attempt)
 	if (!(flow->grant & attempt->task->live))
 		return ECH;
 	attempt->grant = (struct grant){ .name = flow->grant };
-	return track(attempt) ? GRANTED : LIMIT;
+	return retrack(attempt) ? GRANTED : LIMIT;
 }
 
 static __noinline int inspect(struct __sk_buff *skb, struct bpf_sock *sk, struct attempt *attempt,

@@ -20,7 +20,7 @@ import (
 const (
 	// ringPause lets records gather, so that a busy task pays for one wake-up
 	// in many connections. It also bounds how long a refused hello waits.
-	ringPause = 2 * time.Millisecond
+	ringPause = 5 * time.Millisecond
 	// ringBatch is how many records are read before others may have the lock.
 	ringBatch = 128
 )

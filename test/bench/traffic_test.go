@@ -129,6 +129,9 @@ func trafficTemplate(rules int) string {
 func BenchmarkTraffic(b *testing.B) {
 	p := lab.Start(b, lab.Options{Templates: map[string]string{"few": trafficTemplate(0), "many": trafficTemplate(manyRules)}})
 	serveAll(b, p)
+	// Closed connections would use up the ports, and the search for one swamp the rest.
+	lab.Setting(b, p.Host, "ipv4/tcp_max_tw_buckets", "0")
+	lab.Setting(b, p.World, "ipv4/tcp_max_tw_buckets", "0")
 	p.DNS.Set("site.test", site.String())
 	free, few, many := bare(b, p), confined(b, p, "few"), confined(b, p, "many")
 	hello, ping := helloFor(b, "site.test"), []byte("?")
@@ -137,6 +140,13 @@ func BenchmarkTraffic(b *testing.B) {
 		w.do(job{Kind: "resolve", Args: []string{"site.test"}})
 		w.do(denied)
 	}
+	// A real server has its own processor. Left to the scheduler, a round in which
+	// the two share a core differs from the next by more than papd costs.
+	for _, w := range []*worker{free, few, many} {
+		w.do(job{Kind: "pin"})
+	}
+	lab.Check(b, pin(1))
+	defer func() { lab.Check(b, pin(everyCore()...)) }()
 	all := func(title string, rounds int, j job) {
 		compare(b, title, rounds, free.rival("no enforcement", j), few.rival("papd", j), many.rival("papd, 100,000 rules", j))
 	}

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
@@ -156,6 +158,7 @@ var kinds = map[string]func(*job) error{
 		held = nil
 		return err
 	},
+	"pin": func(*job) error { return pin(0) },
 	"resolve": func(j *job) error {
 		_, err := net.LookupHost(j.Args[0])
 		return err
@@ -203,4 +206,27 @@ func read(fd int, before error) (int, error) {
 		return 0, before
 	}
 	return unix.Read(fd, buffer)
+}
+
+// pin keeps this process's threads, and those that they start, on some cores.
+func pin(cores ...int) error {
+	var set unix.CPUSet
+	for _, core := range cores {
+		set.Set(core)
+	}
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.Atoi(thread.Name())
+		if pinErr := unix.SchedSetaffinity(id, &set); !errors.Is(pinErr, unix.ESRCH) {
+			err = errors.Join(err, pinErr)
+		}
+	}
+	return err
+}
+
+func everyCore() (cores []int) {
+	for core := range runtime.NumCPU() {
+		cores = append(cores, core)
+	}
+	return cores
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"runtime"
 	"testing"
 	"unsafe"
@@ -14,15 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/papd/papd/pkg/event"
-	"github.com/papd/papd/pkg/island"
 	"github.com/papd/papd/test/lab"
 )
 
 // setting changes a setting of one of the lab's own namespaces.
-func setting(t tester, in *island.Namespace, name, value string) {
-	check(t, in.Do(func() error { return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0) }))
-}
-
 func mapped(at netip.AddrPort) netip.AddrPort {
 	return netip.AddrPortFrom(netip.AddrFrom16(at.Addr().As16()), at.Port())
 }
@@ -30,7 +24,7 @@ func mapped(at netip.AddrPort) netip.AddrPort {
 // Every way to send gets the same verdict.
 func TestWaysToSend(t *testing.T) {
 	b := newBench(t)
-	setting(t, b.World, "ipv4/tcp_fastopen", "1539") // accept data on any SYN
+	lab.Setting(t, b.World, "ipv4/tcp_fastopen", "1539") // accept data on any SYN
 	connected := func(kind int) func(*task, netip.AddrPort, string) error {
 		return func(k *task, to netip.AddrPort, text string) error {
 			s := k.must(k.open(kind, to))
@@ -136,7 +130,7 @@ func connectByRing(t tester, s socket, to netip.AddrPort) error {
 
 func TestHelloOnTheSYN(t *testing.T) {
 	b := newBench(t)
-	setting(t, b.World, "ipv4/tcp_fastopen", "1539")
+	lab.Setting(t, b.World, "ipv4/tcp_fastopen", "1539")
 	server := b.Serve(b.World, site, lab.Discard)
 	k := b.startForSite(t)
 	for _, extensions := range [][]byte{nil, padding(3000)} {
@@ -163,7 +157,7 @@ func TestHelloOnTheSYN(t *testing.T) {
 
 func TestOtherKindsOfSocket(t *testing.T) {
 	b := newBench(t)
-	setting(t, b.Host, "ipv4/ping_group_range", "0 65535")
+	lab.Setting(t, b.Host, "ipv4/ping_group_range", "0 65535")
 	k := b.start(t, `egress: {a: {to: ["tcp://0.0.0.0/0:1-52", "udp://0.0.0.0/0:1-52"]}}`)
 	for _, kind := range [][3]int{
 		{unix.AF_INET, unix.SOCK_DGRAM, unix.IPPROTO_ICMP}, {unix.AF_INET6, unix.SOCK_DGRAM, unix.IPPROTO_ICMPV6},

@@ -10,6 +10,7 @@
 package lab
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -76,4 +77,10 @@ func poll(done func() bool) bool {
 		time.Sleep(pause)
 	}
 	return true
+}
+
+// Setting writes a sysctl below net/ that belongs to one of the lab's namespaces.
+func Setting(t testing.TB, in *island.Namespace, name, value string) {
+	t.Helper()
+	Check(t, in.Do(func() error { return os.WriteFile("/proc/sys/net/"+name, []byte(value), 0) }))
 }
