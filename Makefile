@@ -32,7 +32,9 @@ test: papd
 	test/install $$(cat test/packages.txt)
 	$(GO_TEST) $(PACKAGES)
 
-# The daemon is built with the detector too, and a race in it fails the test that ran it.
+# papd is built with the detector too, and a race in it fails the test that ran it.
+# That covers the sandbox, whose own tests would wait a second for each process's exit.
+test-race: PACKAGES = $$(go list ./... | grep -v /pkg/sandbox)
 test-race: bin/papd-race
 	test/install $$(cat test/packages.txt)
 	$(GO_TEST) -race -short $(PACKAGES)

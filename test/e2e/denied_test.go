@@ -248,6 +248,11 @@ func TestRelayOnAUnixSocketIsUnreachable(t *testing.T) {
 	lab.Check(t, relay.Listen("unix", "/run/declared.sock"))
 	reaches(t, p.Program(lab.ProbePath).As(lab.Alice).Probe(), sockets...)
 
+	cannotReach(t, p.Probe("--user", lab.Alice.Name), sockets...)
+	if !lab.HasPathSockets() {
+		exits(t, p.Run("run", "--template", "job", "--", "true"), 125, "Landlock ABI")
+		return
+	}
 	probe := p.Probe("--template", "job", "--user", lab.Alice.Name)
 	cannotReach(t, probe, sockets...)
 	reaches(t, probe, "unix:///run/declared.sock")

@@ -232,3 +232,9 @@ func CgroupRoot(t testing.TB) string {
 	t.Fatal("cgroup v2 is not mounted")
 	return ""
 }
+
+// HasPathSockets reports whether this kernel lets a task have unix sockets.
+func HasPathSockets() bool {
+	abi, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
+	return errno == 0 && abi >= 9
+}
