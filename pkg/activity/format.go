@@ -39,7 +39,12 @@ func Format(e *event.Event) string {
 	}
 	detail("labels", strings.Join(e.Labels, ","))
 	detail("removed", strings.Join(e.Removed, ","))
+	detail("evidence", e.Evidence)
+	detail("recipient", e.Recipient)
+	detail("scope", string(e.Resolved))
 	detail("outcome", e.Outcome)
+	detail("ran", string(e.Ran))
+	detail("request", e.Request)
 	if e.Bytes != (event.Bytes{}) {
 		fmt.Fprintf(&b, " sent=%d received=%d", e.Bytes.Sent, e.Bytes.Received)
 	}

@@ -83,7 +83,8 @@ func (r *repeats) closeOldest(now time.Time) *window {
 func appendKey(b []byte, e *event.Event) []byte {
 	b = appendFields(b, e.Task, e.Template, e.Principal, e.Actor, string(e.Component), string(e.Operation),
 		e.Resource, string(e.Decision), string(e.Reason), e.State, e.Graph, e.Policy, e.Capability,
-		e.Host, e.Address, e.Process.Name, e.Outcome)
+		e.Host, e.Address, e.Process.Name, e.Outcome, e.Evidence, e.Request, e.Server, e.Tenant, e.Recipient,
+		string(e.Requested), string(e.Resolved), string(e.Ran))
 	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, uint64(len(e.Labels))} {
 		b = binary.AppendUvarint(b, n)
 	}

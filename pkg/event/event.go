@@ -5,7 +5,10 @@
 // This package is promised to importers.
 package event
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Schema names the version of the record format.
 const Schema = "papd.event/1"
@@ -36,6 +39,19 @@ type Event struct {
 	Bytes      Bytes    `json:"bytes,omitzero"`
 	Labels     []string `json:"labels,omitempty"`
 	Removed    []string `json:"removed,omitempty"` // capabilities that a transition took away
+	// Evidence says why a response or an input has its labels.
+	Evidence string `json:"evidence,omitempty"`
+
+	Request   string `json:"request,omitempty"` // joins the events of one call
+	Server    string `json:"server,omitempty"`
+	Tenant    string `json:"tenant,omitempty"`
+	Recipient string `json:"recipient,omitempty"`
+	// Requested and Resolved hold the arguments that the rule constrains, as the
+	// task gave them and as they ran. Other arguments are not recorded.
+	Requested json.RawMessage `json:"requested,omitempty"`
+	Resolved  json.RawMessage `json:"resolved,omitempty"`
+	Ran       Ran             `json:"ran,omitempty"`
+
 	// Count is how many occurrences the record stands for. Zero means one.
 	Count uint64 `json:"count,omitempty"`
 }
@@ -49,7 +65,17 @@ type Process struct {
 	Name string `json:"name"`
 }
 
-// Bytes counts TCP and UDP payload, seen from the task.
+// Ran says whether a call that was refused or failed had its effect.
+type Ran string
+
+// The answers.
+const (
+	RanYes     Ran = "yes"
+	RanNo      Ran = "no"
+	RanUnknown Ran = "unknown"
+)
+
+// Bytes counts TCP and UDP payload, or a call's arguments and result, seen from the task.
 type Bytes struct {
 	Sent     uint64 `json:"sent"`
 	Received uint64 `json:"received"`
@@ -63,6 +89,7 @@ const (
 	Network Component = "network"
 	DNS     Component = "dns"
 	Ratchet Component = "ratchet"
+	Harness Component = "harness"
 	Engine  Component = "engine"
 )
 
@@ -82,6 +109,21 @@ const (
 	Readopt    Operation = "readopt" // a restarted daemon took the task back
 	End        Operation = "end"
 	Lose       Operation = "lose" // Count events of the task never reached the log
+)
+
+// The operations of the harness. A call has its rule's, or Call if that gives none.
+const (
+	Read       Operation = "read"
+	Create     Operation = "create"
+	Update     Operation = "update"
+	Delete     Operation = "delete"
+	Call       Operation = "call"
+	Store      Operation = "store"      // a typed result was offered to papd's adapter
+	Ask        Operation = "ask"        // a server asked the agent for something
+	Release    Operation = "release"    // a call's response was given to the task, or withheld
+	Launch     Operation = "launch"     // the harness or a tool server was started
+	Input      Operation = "input"      // a task's input was classified
+	Declassify Operation = "declassify" // a label was taken off a stored result
 )
 
 // A Decision is the verdict.

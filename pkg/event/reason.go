@@ -45,3 +45,32 @@ func Denials() []Reason {
 		Loopback, Inbound, SocketKind, IPOptions, Limit, PrivateAddress, ForbiddenAddress, SearchDomain,
 	}
 }
+
+// The reasons for which a call is denied, besides Unlisted, DenyRule, Ratcheted and Limit.
+const (
+	BadRequest        Reason = "bad_request"        // malformed or ambiguous JSON, or too slow
+	BadArguments      Reason = "arguments"          // a constraint does not hold
+	Condition         Reason = "condition"          // "when" is false, or failed
+	OutsideWindow     Reason = "time_window"        // "during" does not hold
+	MaxCalls          Reason = "max_calls"          // the rule is used up
+	NotGranted        Reason = "not_granted"        // sampling or the like is not in "allow"
+	BadRule           Reason = "bad_rule"           // the rule names what the server does not have
+	DefinitionChanged Reason = "definition_changed" // the tool is not the one that was pinned
+	UnknownResult     Reason = "unknown_result"     // no such result was stored for this tool
+)
+
+// The reasons for which a response is not released, besides Ratcheted.
+const (
+	UpstreamFailed Reason = "upstream_failed" // the server hung, crashed or made no sense
+	TooLarge       Reason = "too_large"
+	Unacknowledged Reason = "unacknowledged" // the transition did not complete
+	Cancelled      Reason = "cancelled"      // the task gave up on it
+)
+
+// CallDenials lists every reason that papd_tool_denied_total counts.
+func CallDenials() []Reason {
+	return []Reason{
+		Unlisted, DenyRule, Ratcheted, Limit, BadRequest, BadArguments, Condition, OutsideWindow, MaxCalls, NotGranted,
+		BadRule, DefinitionChanged, UnknownResult, UpstreamFailed, TooLarge, Unacknowledged, Cancelled,
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 
@@ -230,4 +231,17 @@ func (s spelling) check(d Destination, exception bool) error {
 		return fmt.Errorf("tls:// takes one port; list each, or write tcp://%s:%s", d.Name, ports)
 	}
 	return nil
+}
+
+// DestinationOf returns the narrowest destination that reaches a URL's host and port.
+func DestinationOf(host, port string, tls bool) (Destination, error) {
+	host = strings.ToLower(host)
+	ip, notIP := netip.ParseAddr(host)
+	switch {
+	case ip.Unmap().IsLoopback(), ip.IsUnspecified(), strings.HasSuffix("."+host, ".localhost"):
+		return ParseDestination("host://" + port)
+	case tls && notIP != nil:
+		return ParseDestination("tls://" + host + ":" + port)
+	}
+	return ParseDestination("tcp://" + net.JoinHostPort(host, port))
 }

@@ -17,6 +17,7 @@ type parser struct {
 	find         func(preset string) (Registry, error)
 	destinations int
 	echForAll    bool
+	usedLabels   []strictyaml.Value
 }
 
 // Parse reads a template. It asks find, which may be nil, about each
@@ -30,8 +31,7 @@ func Parse(src Source, find func(preset string) (Registry, error)) (*Template, e
 	doc := strictyaml.Read(file, src.Text)
 
 	top := doc.Root().Fields("version", "ttl", "principals", "presets", "egress", "deny", "quiet",
-		"ratchet", "files", "env", "sockets", "listen", "limits", "mode", "tools")
-	refuse(top, "tools")
+		"ratchet", "files", "env", "sockets", "listen", "limits", "mode", "tools", "tenant", "inputs")
 	p.settings(top)
 	for name, at := range shortList(top["presets"]) {
 		p.preset(name, at)
@@ -40,9 +40,12 @@ func Parse(src Source, find func(preset string) (Registry, error)) (*Template, e
 		p.egress(e)
 	}
 	t.Deny, t.Quiet = p.list(top["deny"], true), p.list(top["quiet"], true)
+	p.tools(top["tools"])
+	t.Inputs = p.inputs(top["inputs"])
 	for _, e := range top["ratchet"].Entries() { // before --allow, which no state may keep
 		p.state(e)
 	}
+	p.checkLabels()
 	p.allow(doc, src.Allow)
 	if err := doc.Err(); err != nil {
 		return nil, err
@@ -157,8 +160,13 @@ func (p *parser) state(e strictyaml.Entry) {
 	for name, at := range shortList(f["keep"]) {
 		if i := p.capability(name); i >= 0 {
 			r.Keep |= bit(i)
+		} else if tool := p.t.ToolRule(name); tool != nil && tool.Deny {
+			at.Errorf("%s is a deny rule, which holds in every state", strictyaml.Quote(name))
+		} else if tool != nil {
+			tool.keptBy |= bit(len(p.t.Ratchet.Rules))
 		} else {
-			at.Errorf("no capability %s%s", strictyaml.Quote(name), strictyaml.Hint(name, p.t.Names(^ratchet.Bits(0))))
+			tools, _ := p.t.ToolNames(nil)
+			at.Errorf("no capability %s%s", strictyaml.Quote(name), strictyaml.Hint(name, append(p.t.Names(^ratchet.Bits(0)), tools...)))
 		}
 	}
 	p.t.Ratchet.Rules = append(p.t.Ratchet.Rules, r)

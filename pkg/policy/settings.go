@@ -21,6 +21,7 @@ func (p *parser) settings(top map[string]strictyaml.Value) {
 		t.TTL = parseTTL(text, top["ttl"])
 	}
 	t.Principals = principals(top["principals"])
+	t.Tenant, _ = top["tenant"].Text()
 
 	files := top["files"].Fields("write", "hide")
 	if files["write"].Present() {

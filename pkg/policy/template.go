@@ -62,6 +62,10 @@ type Template struct {
 	Ratchet     ratchet.Machine
 	ECH         ratchet.Bits // the capabilities that accept a hello with ECH
 
+	Tools  []*Tool
+	Tenant string
+	Inputs *Inputs // nil if the template says nothing of them
+
 	Listen  []PortRange // sorted and disjoint
 	Limits  Limits
 	Write   []string
@@ -144,5 +148,11 @@ func (t *Template) digest() string {
 		env = append(env, name+"="+value)
 	}
 	putSet("set", env)
+	for _, r := range t.Tools {
+		put(fmt.Sprintf("tool %q %d %q", strings.ToLower(r.Name), r.keptBy, r.Describe()))
+	}
+	if t.Tenant != "" || t.Inputs != nil {
+		put(fmt.Sprintf("%q %q", t.Tenant, t.Inputs))
+	}
 	return fmt.Sprintf("sha256:%x", h.Sum(nil))
 }

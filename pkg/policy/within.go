@@ -45,6 +45,14 @@ func (t *Template) Under(parent *Template) (*Template, error) {
 	if differs(t.Limits.Memory, parent.Limits.Memory) || differs(t.Limits.PIDs, parent.Limits.PIDs) {
 		errs = append(errs, errors.New("limits: a sub-task shares its parent's limits; set them in the parent's template"))
 	}
+	for _, r := range t.Tools {
+		if !r.Deny && !slices.ContainsFunc(parent.Tools, func(wider *Tool) bool { return wider.covers(r) }) {
+			errs = append(errs, fmt.Errorf("tools: the parent task has no %s %s on that server, so neither can a sub-task", r.Kind, strictyaml.Quote(r.Pattern)))
+		}
+	}
+	if t.Tenant != "" && t.Tenant != parent.Tenant {
+		errs = append(errs, errors.New("tenant: a sub-task works for its parent's tenant"))
+	}
 	needs, err := t.needsOf(parent)
 	if err := errors.Join(append(errs, err)...); err != nil {
 		return nil, err
@@ -53,7 +61,7 @@ func (t *Template) Under(parent *Template) (*Template, error) {
 	sub.parent, sub.needs = parent, needs
 	sub.TTL = min(t.TTL, parent.TTL)
 	sub.Limits = parent.Limits
-	sub.Hide = parent.Hide
+	sub.Hide, sub.Tenant = parent.Hide, parent.Tenant
 	sub.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(t.Digest+" under "+parent.Digest)))
 	return &sub, nil
 }

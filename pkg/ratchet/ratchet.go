@@ -38,6 +38,8 @@ type State struct {
 	// Version is 1 plus the number of Labels.
 	Version uint32
 	Live    Bits
+	// Entered has bit i set if Rules[i] has been entered.
+	Entered Bits
 	// Labels are the known labels met, in lower case and sorted.
 	Labels []string
 }
@@ -62,8 +64,9 @@ func (m Machine) State(labels []string) State {
 	met := slices.DeleteFunc(labelSet(labels), func(label string) bool { return !m.Knows(label) })
 	state := State{Name: Baseline, Version: 1 + uint32(len(met)), Live: m.All, Labels: met}
 	var entered []string
-	for _, r := range m.Rules {
+	for i, r := range m.Rules {
 		if slices.ContainsFunc(met, r.enteredBy) {
+			state.Entered |= 1 << i
 			entered = append(entered, r.Name)
 			state.Live &= r.Keep
 		}

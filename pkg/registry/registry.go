@@ -7,8 +7,6 @@ package registry
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -94,16 +92,7 @@ func (q *inquiry) allow(address string) (string, error) {
 	if u.Port() != "" {
 		port = u.Port()
 	}
-	host := strings.ToLower(u.Hostname())
-	ip, notIP := netip.ParseAddr(host)
-	text := "tcp://" + net.JoinHostPort(host, port)
-	switch {
-	case ip.Unmap().IsLoopback(), ip.IsUnspecified(), strings.HasSuffix("."+host, ".localhost"):
-		text = "host://" + port
-	case scheme == "https" && notIP != nil:
-		text = "tls://" + host + ":" + port
-	}
-	d, err := policy.ParseDestination(text)
+	d, err := policy.DestinationOf(u.Hostname(), port, scheme == "https")
 	if err != nil {
 		return "", fmt.Errorf("%s's registry: %w", q.name, err)
 	}

@@ -1,0 +1,225 @@
+// Package harness mediates one task graph's tool calls. It runs unprivileged, in a
+// sandbox of its own, and asks the daemon for all that needs trust: transitions,
+// the log, secrets and tool servers.
+//
+// A call goes from a front (api.go, mcp.go) through call.go, which decides it and
+// sends it, to release.go, which holds the response until its labels are met.
+//
+// This package is not promised to importers.
+package harness
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/papd/papd/pkg/link"
+	"github.com/papd/papd/pkg/policy"
+	"github.com/papd/papd/pkg/upstream"
+)
+
+// The limits of one graph.
+const (
+	maxRequest     = 8 << 20
+	maxConnections = 1024
+	maxCalls       = 256
+	// clientWait is how long a client may take to send a request, or each part of
+	// a response to be read.
+	clientWait = 10 * time.Second
+)
+
+// A harness is the process's state.
+type harness struct {
+	daemon  *daemon
+	door    *door
+	servers map[string]*server // fixed once the root task is known
+	setup   *link.Setup
+	clients clients
+
+	// mu orders decisions with fences.
+	mu    sync.Mutex
+	tasks map[string]*task
+	// labels are what decisions go by. A response waits until its own are also acknowledged.
+	labels       []string
+	acknowledged map[string]bool
+	calls        map[*call]struct{}
+}
+
+// A task is a member of the graph.
+type task struct {
+	id, principal string
+	template      *policy.Template
+	parent        *task
+	spent         map[string]int // under harness.mu
+}
+
+func (t *task) root() *task {
+	for t.parent != nil {
+		t = t.parent
+	}
+	return t
+}
+
+func (t *task) ancestor(up int) *task {
+	for range up {
+		t = t.parent
+	}
+	return t
+}
+
+// A server is an upstream, with what it may have told its shared channel.
+type server struct {
+	*upstream.Upstream
+	// asked holds the labels of all calls sent to it, under harness.mu.
+	asked []string
+}
+
+// Run serves the daemon's orders until it hangs up.
+func Run(conn *link.Conn) error {
+	h := &harness{
+		daemon: newDaemon(conn), door: newDoor(),
+		tasks: map[string]*task{}, acknowledged: map[string]bool{}, calls: map[*call]struct{}{},
+	}
+	front := h.front()
+	go func() { _ = front.Serve(h.door) }() // the door never fails
+	defer h.daemon.flush()
+	defer h.abandonCalls()
+	for {
+		var order link.Order
+		if err := conn.Receive(&order); err != nil {
+			return nil //nolint:nilerr // the daemon has gone, or is done with this graph
+		}
+		if err := h.obey(&order); err != nil {
+			return err
+		}
+	}
+}
+
+func (h *harness) obey(order *link.Order) error {
+	switch {
+	case order.Setup != nil:
+		h.setup = order.Setup
+	case order.Task != nil:
+		return h.addTask(order.Task)
+	case order.Forget != "":
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.tasks, order.Forget)
+	case order.Fence != nil:
+		h.mu.Lock()
+		h.fence(order.Fence.Labels)
+		h.mu.Unlock()
+		h.daemon.report(&link.Report{ID: order.ID, Fenced: true}, true)
+	case order.Answer != nil:
+		return h.daemon.answered(order)
+	case order.Caller != "":
+		return h.admit(order.Caller)
+	}
+	return nil
+}
+
+func (h *harness) addTask(info *link.Task) (err error) {
+	t := &task{id: info.ID, principal: info.Principal, parent: h.find(info.Parent), spent: info.Spent}
+	if t.spent == nil {
+		t.spent = map[string]int{}
+	}
+	if t.template, err = policy.Parse(info.Source, nil); err != nil {
+		return err
+	}
+	if info.Parent == "" {
+		h.declareServers(t.template)
+	} else if t.parent == nil {
+		return nil // it has ended, and so will this one
+	} else if t.template, err = t.template.Under(t.parent.template); err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tasks[t.id] = t
+	return nil
+}
+
+func (h *harness) find(id string) *task {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.tasks[id]
+}
+
+func (h *harness) declareServers(template *policy.Template) {
+	transport := &lazyTransport{roots: h.setup.TrustRoots}
+	h.servers = map[string]*server{}
+	for _, declared := range h.setup.Servers {
+		name := declared.Name
+		var extras policy.Extras
+		for _, rule := range template.Tools {
+			if rule.Server == name {
+				extras |= rule.Extras
+			}
+		}
+		h.servers[name] = &server{Upstream: upstream.New(declared, upstream.Needs{
+			HTTP: transport, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
+			Changed: func(method, uri string) { h.clients.announce(method, name, uri) },
+			Launch: func(ctx context.Context) (in, out *os.File, err error) {
+				answer, err := h.daemon.ask(ctx, &link.Report{Launch: name})
+				if err != nil {
+					return nil, nil, err
+				}
+				return answer.files[0], answer.files[1], nil
+			},
+			Secret: func(ctx context.Context) (string, error) {
+				answer, err := h.daemon.ask(ctx, &link.Report{Secret: name})
+				return answer.text, err
+			},
+		})}
+	}
+}
+
+// admit takes a connection that the daemon has found to be a task's.
+func (h *harness) admit(id string) error {
+	files, err := h.daemon.conn.Take(1)
+	if err != nil {
+		return err
+	}
+	defer files[0].Close()
+	if t := h.find(id); t != nil {
+		if conn, err := net.FileConn(files[0]); err == nil {
+			h.door.let(conn, t)
+		}
+	}
+	return nil
+}
+
+// A lazyTransport reads the system's roots only if a server needs them.
+type lazyTransport struct {
+	roots     []byte
+	once      sync.Once
+	transport http.Transport
+	err       error
+}
+
+func (l *lazyTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	l.once.Do(func() {
+		l.transport = http.Transport{
+			DialContext: (&net.Dialer{Timeout: clientWait}).DialContext, TLSHandshakeTimeout: clientWait,
+			ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: 90 * time.Second,
+		}
+		if len(l.roots) > 0 {
+			pool, err := x509.SystemCertPool()
+			if l.err = err; err == nil && !pool.AppendCertsFromPEM(l.roots) {
+				l.err = errors.New("there is no certificate in it")
+			}
+			l.transport.TLSClientConfig = &tls.Config{RootCAs: pool}
+		}
+	})
+	if l.err != nil {
+		return nil, fmt.Errorf("trust_roots: %w", l.err)
+	}
+	return l.transport.RoundTrip(request)
+}

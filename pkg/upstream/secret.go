@@ -1,0 +1,77 @@
+package upstream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+)
+
+// A token is what is sent for a credential.
+type token struct {
+	value   string
+	expires time.Time // zero if it is good until it is refused
+}
+
+// A secret keeps a credential's token, and all that must not come back.
+type secret struct {
+	credential *Credential
+	needs      *Needs
+
+	busy      chan struct{} // held while the token is renewed
+	current   atomic.Pointer[token]
+	spellings atomic.Pointer[[][]byte]
+}
+
+// get returns the token, or nil if there is no credential.
+func (s *secret) get(ctx context.Context) (*token, error) {
+	t := s.current.Load()
+	if s.credential == nil || t != nil && (t.expires.IsZero() || time.Now().Before(t.expires)) {
+		return t, nil
+	}
+	return s.renew(ctx, t)
+}
+
+// renew replaces a token, once however many calls find it stale.
+func (s *secret) renew(ctx context.Context, stale *token) (*token, error) {
+	select {
+	case s.busy <- struct{}{}:
+		defer func() { <-s.busy }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if t := s.current.Load(); t != stale {
+		return t, nil
+	}
+	value, err := s.needs.Secret(ctx)
+	t := &token{value: value}
+	if err == nil {
+		if s.learn(value); s.credential.TokenURL != "" {
+			t, err = s.exchange(ctx, value)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the credential %s: %w", s.credential.Name, err)
+	}
+	s.learn(t.value)
+	s.current.Store(t)
+	return t, nil
+}
+
+func (s *secret) exchange(ctx context.Context, clientSecret string) (*token, error) {
+	c := s.credential
+	client := &http.Client{Transport: s.needs.HTTP, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	config := clientcredentials.Config{ClientID: c.ClientID, ClientSecret: clientSecret, TokenURL: c.TokenURL, Scopes: c.Scopes}
+	issued, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok { // its text holds the server's
+		return nil, fmt.Errorf("its token_url answered with HTTP status %d", refusal.Response.StatusCode)
+	} else if err != nil {
+		return nil, errors.New("its token_url gave no token")
+	}
+	return &token{issued.AccessToken, issued.Expiry}, nil
+}
