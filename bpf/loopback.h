@@ -51,7 +51,7 @@ static __always_inline enum owner owner_of(const struct attempt *attempt, const 
 		return other->cgroup == attempt->socket->cgroup ? DAEMON : STRANGER;
 	if (other->role == SERVICE_SOCKET) {
 		// The address that was called tells the daemon which task calls.
-		__be32 called = attempt->peer.address[3] & ~bpf_htonl(1);
+		__be32 called = attempt->peer.address[3] & ~bpf_htonl(SERVICE_BITS);
 
 		return called == service_address(attempt->task) ? DAEMON : STRANGER;
 	}

@@ -16,6 +16,7 @@ const struct endpoint *exported_endpoint __attribute__((unused));
 const enum limit *exported_limit __attribute__((unused));
 const enum reason *exported_reason __attribute__((unused));
 const enum operation *exported_operation __attribute__((unused));
+const enum service *exported_service __attribute__((unused));
 const enum role *exported_role __attribute__((unused));
 
 static __always_inline int fail(int error)

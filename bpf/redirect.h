@@ -1,14 +1,15 @@
 // A task's DNS, whichever server it names, goes to the daemon, and so do its
-// requests for sub-tasks. The program sees the address that it asked for.
+// requests for sub-tasks and tools. The program sees the address that it asked for.
 #pragma once
 
 #include "loopback.h"
 
 #define DNS_PORT 53
 
-// The control API, as seen from inside a task; pkg/client holds the same.
+// The control API and the harness, as seen from inside a task; pkg/client holds the same.
 #define API_ADDRESS 0x7f706170 // 127.112.97.112
 #define API_PORT 80
+#define HARNESS_PORT 81
 
 static __always_inline __be16 port_of(const __u8 port[2])
 {
@@ -43,15 +44,19 @@ static __always_inline bool redirect(struct attempt *attempt)
 {
 	const struct task *task = attempt->task;
 	struct endpoint *peer = &attempt->peer;
-	bool api = peer->protocol == IPPROTO_TCP && peer->port == bpf_htons(API_PORT) && is_ipv4(peer) &&
-		   peer->address[3] == bpf_htonl(API_ADDRESS);
+	bool ours = peer->protocol == IPPROTO_TCP && is_ipv4(peer) && peer->address[3] == bpf_htonl(API_ADDRESS);
+	enum service service = SERVICE_DNS;
 
-	if (!api && peer->port != bpf_htons(DNS_PORT))
+	if (ours && peer->port == bpf_htons(API_PORT))
+		service = SERVICE_API;
+	else if (ours && peer->port == bpf_htons(HARNESS_PORT))
+		service = SERVICE_HARNESS;
+	else if (peer->port != bpf_htons(DNS_PORT))
 		return false;
 	attempt->socket->nameserver = *peer;
 
 	if (peer->protocol == IPPROTO_TCP) {
-		set_ipv4(peer, service_address(task) | bpf_htonl(api));
+		set_ipv4(peer, service_address(task) | bpf_htonl(service));
 		peer->port = port_of(task->service_port);
 		return true;
 	}

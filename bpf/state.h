@@ -112,6 +112,14 @@ enum role {
 	SERVICE_SOCKET, // the daemon's, for all tasks of a network namespace
 };
 
+// What a task calls the daemon for, in the last bits of the address.
+enum service {
+	SERVICE_DNS,
+	SERVICE_API,
+	SERVICE_HARNESS,
+	SERVICE_BITS,
+};
+
 enum phase {
 	UNJUDGED, // not connected yet, or accepted from a listener
 	LOCAL,

@@ -73,3 +73,16 @@ func (f *dispatchFlags) request(actor string) (request client.Dispatch, err erro
 	}
 	return request, nil
 }
+
+// printList prints each item as JSON, or else the rows as a table.
+func printList[T any](cmd *cobra.Command, out *output, items []T, rows [][]string) error {
+	if !out.json {
+		return out.print(cmd, nil, table(rows))
+	}
+	for _, item := range items {
+		if err := printJSON(cmd.OutOrStdout(), item); err != nil {
+			return err
+		}
+	}
+	return nil
+}

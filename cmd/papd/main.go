@@ -60,7 +60,8 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		runCommand(), taskCommand(), logCommand(), policyCommand(),
+		runCommand(), taskCommand(), toolCommand(), mcpCommand(), resultCommand(), logCommand(), policyCommand(),
+		harnessCommand(), launchCommand(),
 		serveCommand(), reloadCommand(), unloadCommand(), hookCommand(), doctorCommand(), demoCommand(),
 	)
 	return root

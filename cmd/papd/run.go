@@ -26,8 +26,8 @@ const reportWait = 10 * time.Second
 
 type runFlags struct {
 	dispatchFlags
-	env  []string
-	user string
+	env, inputs []string
+	user        string
 }
 
 func runCommand() *cobra.Command {
@@ -51,6 +51,7 @@ itself failed. Inside a task, run starts a sub-task, which can only be narrower.
 	}
 	f.register(cmd)
 	cmd.Flags().StringArrayVar(&f.env, "env", nil, "pass a variable on, as `NAME` or NAME=VALUE (repeatable)")
+	cmd.Flags().StringArrayVar(&f.inputs, "input", nil, "start with the labels of a `FILE or result:ID` that the task works on (repeatable)")
 	cmd.Flags().StringVar(&f.user, "user", "", "run as `USER` (root only; default: the caller, sudo's invoker, or nobody)")
 	cmd.Flags().SetInterspersed(false)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return &exitError{statusFailure, err} })
@@ -74,6 +75,10 @@ func (f *runFlags) run(ctx context.Context, command []string) (status int, err e
 	if err != nil {
 		return 0, err
 	}
+	if request.Inputs, err = realInputs(f.inputs); err != nil {
+		return 0, err
+	}
+	request.Stdin = stdinOrigin()
 	if int(person.UID) != os.Getuid() {
 		request.Principal = &person.UID
 	}
@@ -87,7 +92,7 @@ func (f *runFlags) run(ctx context.Context, command []string) (status int, err e
 	result, err := sandbox.Run(sandbox.Spec{
 		Command: command, User: account, Task: launch.ID, Cgroup: launch.Cgroup, Ticket: launch.Ticket,
 		Nested: nested, Deadline: launch.Deadline, Write: box.Write, Hide: box.Hide, Sockets: box.Sockets,
-		PassEnv: slices.Concat(box.PassEnv, f.env), SetEnv: box.SetEnv, Secret: box.Secret, Notify: notify,
+		PassEnv: slices.Concat(box.PassEnv, f.env), SetEnv: box.SetEnv, Secret: box.Secret, Harness: box.Harness, Notify: notify,
 	})
 	if err != nil {
 		result.Status = statusFailure

@@ -37,18 +37,12 @@ func taskListCommand() *cobra.Command {
 			}
 			rows := [][]string{{"ID", "TEMPLATE", "PRINCIPAL", "STATE", "LEFT", "FLOWS", "DENIED", "ACTOR"}}
 			for _, t := range tasks {
-				if err := out.print(cmd, t, ""); err != nil {
-					return err
-				}
 				rows = append(rows, []string{
 					t.ID, t.Template, t.Principal, t.State, time.Until(t.Deadline).Round(time.Second).String(),
 					fmt.Sprint(t.Flows), fmt.Sprint(t.Denied), t.Actor,
 				})
 			}
-			if !out.json {
-				_, err = fmt.Fprint(cmd.OutOrStdout(), table(rows))
-			}
-			return err
+			return printList(cmd, &out, tasks, rows)
 		},
 	}
 	out.register(cmd)

@@ -21,6 +21,9 @@ const HarnessURL = "http://" + harnessAddress
 
 const harnessAddress = "127.112.97.112:81"
 
+// MaxArguments bounds a request to the harness, in bytes.
+const MaxArguments = 8 << 20
+
 // A Refusal is a call that the harness denied, or whose response it did not release.
 type Refusal struct {
 	Message string       `json:"error"`

@@ -21,6 +21,12 @@ type Dispatch struct {
 	Registries map[string]Registry `json:"registries,omitempty"`
 	// Labels are met before the task starts.
 	Labels []string `json:"labels,omitempty"`
+	// Inputs are what the task is given to work on: "result:ID", or a file's real path.
+	// The task starts with their labels.
+	Inputs []string `json:"inputs,omitempty"`
+	// Stdin is the path of the task's standard input, or "-" for a stream. It counts
+	// as an input if the template has the key "inputs".
+	Stdin string `json:"stdin,omitempty"`
 	// TTL shortens the template's.
 	TTL time.Duration `json:"ttl_ns,omitempty"`
 	// Actor is the program that will run, for the log.
@@ -90,6 +96,8 @@ type Sandbox struct {
 	SetEnv  map[string]string `json:"set_env,omitempty"`
 	// Secret holds the daemon's own files, which no task may see.
 	Secret []string `json:"secret,omitempty"`
+	// Harness is the directory of the socket at which tasks reach their harnesses.
+	Harness string `json:"harness"`
 }
 
 // A Transition acknowledges a label: the kernel enforces the new state and the
@@ -116,6 +124,8 @@ type Denial struct {
 	Resource string       `json:"resource"`
 	Reason   event.Reason `json:"reason"`
 	Count    uint64       `json:"count"`
+	// Call is set if the harness refused, and not the network.
+	Call bool `json:"call,omitempty"`
 	// Allow is the destination that would let it through, if one would.
 	Allow string `json:"allow,omitempty"`
 }

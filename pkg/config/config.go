@@ -6,16 +6,21 @@ package config
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/resolver"
 	"github.com/papd/papd/pkg/strictyaml"
+	"github.com/papd/papd/pkg/upstream"
 )
 
 // DefaultFile is read when no other is named, if it exists.
@@ -31,6 +36,38 @@ type Config struct {
 	Metrics   string // empty for none
 	Upstreams []string
 	AdHoc     bool
+
+	Servers    map[string]upstream.Server // by their names, in lower case
+	TrustRoots string
+	secrets    []string // the credentials' files
+}
+
+// HarnessDir holds the socket at which tasks reach their harnesses.
+func (c *Config) HarnessDir() string { return c.Socket + ".harness" }
+
+// Secrets lists the instance's files that no task or helper may see.
+func (c *Config) Secrets() []string {
+	paths := slices.Concat([]string{c.StateDir, c.PolicyDir, c.Socket, c.File}, c.secrets)
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// ServersOf returns the servers that a template's rules name.
+func (c *Config) ServersOf(t *policy.Template) (servers []upstream.Server, err error) {
+	var mistakes strictyaml.Errors
+	for _, rule := range t.Tools {
+		server, known := c.Servers[rule.Server]
+		if !known && rule.Server != "" {
+			message := fmt.Sprintf("%s: the configuration has no server %s%s", rule.Name, strictyaml.Quote(rule.Server),
+				strictyaml.Hint(rule.Server, slices.Sorted(maps.Keys(c.Servers))))
+			mistakes = append(mistakes, strictyaml.Error{File: t.Source.File, Line: rule.Line, Message: message})
+		} else if known && !rule.Deny && !slices.ContainsFunc(servers, func(s upstream.Server) bool { return s.Name == server.Name }) {
+			servers = append(servers, server)
+		}
+	}
+	if mistakes != nil {
+		return nil, mistakes
+	}
+	return servers, nil
 }
 
 // LogDir is where the activity log's segments are.
@@ -53,12 +90,10 @@ func Load(file string) (*Config, error) {
 
 func parse(file string, text []byte) (*Config, error) {
 	document := strictyaml.Read(file, text)
-	later := []string{"trust_roots", "proxy", "servers", "credentials"}
-	keys := document.Root().Fields(append(later, "version", "socket", "state_dir", "policy_dir", "cgroup", "metrics", "dns", "adhoc")...)
-	for _, key := range later {
-		if keys[key].Present() {
-			keys[key].Errorf("not supported by this version of papd; remove it")
-		}
+	keys := document.Root().Fields("version", "socket", "state_dir", "policy_dir", "cgroup", "metrics", "dns", "adhoc",
+		"servers", "credentials", "trust_roots", "proxy")
+	if keys["proxy"].Present() {
+		keys["proxy"].Errorf("not supported by this version of papd; remove it")
 	}
 	if version, ok := keys["version"].Text(); ok && version != "1" {
 		keys["version"].Errorf("this papd reads version 1, not %s", strictyaml.Quote(version))
@@ -71,6 +106,11 @@ func parse(file string, text []byte) (*Config, error) {
 		PolicyDir: readPath(keys["policy_dir"], "/etc/papd/policy"),
 		Cgroup:    readCgroup(keys["cgroup"]),
 		AdHoc:     !keys["adhoc"].Present() || keys["adhoc"].Bool(),
+	}
+	credentials := readCredentials(keys["credentials"])
+	c.Servers, c.TrustRoots = readServers(keys["servers"], credentials), readPath(keys["trust_roots"], "")
+	for _, credential := range credentials {
+		c.secrets = append(c.secrets, credential.File)
 	}
 	const maxSocketPath = 107
 	if len(c.Socket) > maxSocketPath {

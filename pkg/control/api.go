@@ -50,6 +50,9 @@ var routes = []route{
 	{"DELETE /v1/tasks/{id}", users, (*Daemon).deleteTask},
 	{"POST /v1/tasks/{id}/labels", users, (*Daemon).postLabel},
 	{"GET /v1/log", users, (*Daemon).getLog},
+	{"GET /v1/results", users, (*Daemon).getResults},
+	{"POST /v1/results/{id}/lower", users, (*Daemon).postLower},
+	{"DELETE /v1/results/{id}", users, (*Daemon).deleteResult},
 	{"POST /v1/reload", root, (*Daemon).postReload},
 	{"POST /v1/drain", root, (*Daemon).postDrain},
 }
@@ -244,7 +247,7 @@ func (d *Daemon) postLabel(r *request) (any, error) {
 	} else if t == nil {
 		return nil, conflict("task %s has ended", report.ID)
 	}
-	return t.ratchet(body.Label)
+	return t.ratchet(labelled(body.Label))
 }
 
 func (d *Daemon) postReload(*request) (any, error) {

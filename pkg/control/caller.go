@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/policy"
 )
 
@@ -224,9 +225,9 @@ func (l *insideListener) Close() error {
 
 func (l *insideListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-// serveCall takes a task's TCP connection to the daemon, for DNS or the API.
+// serveCall takes a task's TCP connection to the daemon, for DNS, the API or its harness.
 func (d *Daemon) serveCall(conn *net.TCPConn) {
-	kernel, api := d.enforcer.Called(conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr())
+	kernel, wants := d.enforcer.Called(conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr())
 	d.mu.RLock()
 	t := d.byKernel[kernel]
 	d.mu.RUnlock()
@@ -234,7 +235,7 @@ func (d *Daemon) serveCall(conn *net.TCPConn) {
 		_ = conn.Close()
 		return
 	}
-	if !api {
+	if wants == egress.ServiceDNS {
 		t.served.Load().dns.ServeStream(conn)
 		return
 	}
@@ -251,6 +252,14 @@ func (d *Daemon) serveCall(conn *net.TCPConn) {
 	if p.leave, ok = d.inside.quota.enter(t.CgroupID, maxTaskConnections); !ok {
 		_ = unix.Close(p.pidfd)
 		turnAway(conn, overLimit("a task may have %d connections to papd at once", maxTaskConnections))
+		return
+	}
+	if wants == egress.ServiceHarness {
+		if _, err := d.identify(p); err != nil {
+			turnAway(p, err)
+		} else {
+			d.handOver(t, p)
+		}
 		return
 	}
 	select {

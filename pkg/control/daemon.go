@@ -58,6 +58,8 @@ type Daemon struct {
 	byKernel map[*egress.Task]*task
 	perOwner map[uint32]int // tasks, those being dispatched included
 	reports  reports
+
+	changingResults sync.Mutex
 }
 
 // Open takes over an instance, and the tasks that it has.
@@ -170,7 +172,7 @@ func (d *Daemon) checkEnforceable(dir cgroup.Dir) error {
 // ready once nothing more can go wrong in starting.
 func (d *Daemon) Serve(ctx context.Context, listener *net.UnixListener, ready func()) error {
 	defer listener.Close()
-	failed := make(chan error, 3)
+	failed := make(chan error, 4)
 	if d.config.Metrics != "" && !d.untilIdle {
 		socket, err := net.Listen("tcp", d.config.Metrics)
 		if err != nil {
@@ -180,6 +182,12 @@ func (d *Daemon) Serve(ctx context.Context, listener *net.UnixListener, ready fu
 		defer server.Close()
 		go func() { failed <- server.Serve(socket) }()
 	}
+	harnesses, err := d.listenForHarnesses()
+	if err != nil {
+		return err
+	}
+	defer harnesses.Close()
+	go func() { failed <- d.serveHarnessSocket(harnesses) }()
 	api := d.apiServer()
 	go func() { failed <- api.Serve(&peerListener{UnixListener: listener}) }()
 	go func() { failed <- api.Serve(d.inside) }()
@@ -188,7 +196,6 @@ func (d *Daemon) Serve(ctx context.Context, listener *net.UnixListener, ready fu
 	}
 	ready()
 
-	var err error
 	select {
 	case <-ctx.Done():
 	case <-d.drained:
@@ -250,12 +257,13 @@ func (d *Daemon) CloseAndUnload() error {
 
 // close calls last when only the state directory is still held.
 func (d *Daemon) close(last func() error) (err error) {
+	d.dismissHarnesses()
 	d.mu.Lock()
 	d.stopping = true
 	d.mu.Unlock()
 	d.working.Wait()
 
-	for _, t := range d.liveTasks() {
+	for _, t := range d.byKernel { // nothing changes it any more
 		t.stopServing()
 	}
 	if d.enforcer != nil {

@@ -32,7 +32,7 @@ func (d *denials) add(e *event.Event) {
 	case at >= 0:
 		d.list[at].Count++
 	case len(d.list) < maxDenials:
-		d.list = append(d.list, client.Denial{Resource: e.Resource, Reason: e.Reason, Count: 1})
+		d.list = append(d.list, client.Denial{Resource: e.Resource, Reason: e.Reason, Count: 1, Call: e.Component == event.Harness})
 	default:
 		d.omitted++
 	}
@@ -51,7 +51,9 @@ func (d *denials) report(t *template, searchDomains []string) ([]client.Denial, 
 	}
 	report := slices.DeleteFunc(slices.Clone(d.list), isRetry)
 	for i := range report {
-		report[i].Allow = remedy(t, report[i])
+		if !report[i].Call {
+			report[i].Allow = remedy(t, report[i])
+		}
 	}
 	return report, d.omitted
 }

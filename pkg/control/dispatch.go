@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -17,6 +18,7 @@ import (
 	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
+	"github.com/papd/papd/pkg/rawjson"
 	"github.com/papd/papd/pkg/state"
 	"github.com/papd/papd/pkg/strictyaml"
 )
@@ -61,6 +63,13 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 	for i, label := range request.Labels {
 		request.Labels[i] = strings.ToLower(label)
 	}
+	inputs, err := t.classifyInputs(who, request)
+	if err != nil {
+		return nil, err
+	}
+	for _, in := range inputs {
+		request.Labels = append(request.Labels, in.labels...)
+	}
 
 	t.graph.mu.Lock()
 	defer t.graph.mu.Unlock()
@@ -95,11 +104,11 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		return nil, err
 	}
 	undo.add(func() error { return d.store.RemoveTask(t.ID) })
-	if err := t.recordStart(); err != nil {
+	if err := t.recordStart(inputs); err != nil {
 		return nil, err
 	}
 	d.publish(t)
-	return t.launch(), nil
+	return t.launch(inputs), nil
 }
 
 func (d *Daemon) newTask(who *caller, request *client.Dispatch) (*task, error) {
@@ -183,7 +192,7 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 		}
 		defer d.templates.release(installed)
 		// One that names nobody gives no more than the caller's own copy of it would.
-		open := len(installed.Principals) == 0 && d.config.AdHoc
+		open := len(installed.Principals) == 0 && d.config.AdHoc && len(installed.Tools) == 0
 		if t.parent == nil && !open && !who.isAmong(installed.Principals) {
 			return forbidden("template %q is for root and the principals that it names: %s",
 				request.Template, cmp.Or(strings.Join(installed.Principals, ", "), "none"))
@@ -191,6 +200,9 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 		if t.Template = request.Template; t.Installed && t.parent == nil {
 			t.setTemplate(d.templates.hold(installed.key, nil))
 			return nil
+		}
+		if t.parent == nil && len(installed.Tools) > 0 && !who.isRoot() {
+			return forbidden("only root may widen a template that has tools; run it without --allow")
 		}
 		if !t.Installed {
 			t.Template += "+allow"
@@ -211,10 +223,15 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 		under = t.parent.template
 	}
 	chosen, err := d.templates.acquire(source, under)
-	if err == nil {
-		t.setTemplate(chosen)
+	if err != nil {
+		return err
 	}
-	return err
+	if len(chosen.Tools) > 0 && t.parent == nil && request.Template == "" {
+		d.templates.release(chosen)
+		return forbidden("tools come only through installed templates; put the file in %s, run papd reload, and use --template NAME", d.config.PolicyDir)
+	}
+	t.setTemplate(chosen)
+	return nil
 }
 
 func (t *task) setTemplate(chosen *template) {
@@ -272,7 +289,7 @@ func (t *task) checkLabel(label string) error {
 
 func (t *task) meetInParent(labels []string) error {
 	for _, label := range labels {
-		if _, err := t.parent.meet(label); err != nil {
+		if _, err := t.parent.meet(labelled(label)); err != nil {
 			return err
 		}
 	}
@@ -323,7 +340,7 @@ func (t *task) limit(controller string, amount int64) error {
 	return nil
 }
 
-func (t *task) recordStart() error {
+func (t *task) recordStart(inputs []input) error {
 	err := t.daemon.store.AddTask(&t.Task)
 	if t.parent == nil {
 		for _, label := range t.graph.labels {
@@ -334,22 +351,33 @@ func (t *task) recordStart() error {
 		return err
 	}
 	e := t.lifeEvent(event.Start, event.Dispatched)
-	e.Labels = t.graph.labels
-	return t.daemon.log.Commit(e)
+	e.Labels, e.Tenant = t.graph.labels, t.template.Tenant
+	err = t.daemon.log.Commit(e)
+	for _, in := range inputs {
+		e = t.event(event.Engine, event.Input, in.name, event.Granted, t.version())
+		e.Labels, e.Evidence = in.labels, in.evidence
+		err = cmp.Or(err, t.daemon.log.Commit(e))
+	}
+	return err
 }
 
-func (t *task) launch() *client.Launch {
+func (t *task) launch(inputs []input) *client.Launch {
 	c := t.daemon.config
-	secret := []string{c.StateDir, c.PolicyDir, c.Socket}
-	if c.File != "" {
-		secret = append(secret, c.File)
+	env := map[string]string{"PAPD_HARNESS_URL": client.HarnessURL}
+	maps.Copy(env, t.template.SetEnv)
+	var results rawjson.Object
+	for _, in := range inputs {
+		results = results.With(strings.TrimPrefix(in.name, "result:"), in.value)
+	}
+	if results != nil {
+		env["PAPD_RESULTS"] = string(results.Value())
 	}
 	return &client.Launch{
 		Task:   t.describe(),
 		Ticket: t.ID + "." + t.ticket,
 		Sandbox: client.Sandbox{
 			Write: t.template.Write, Hide: t.template.Hide, Sockets: t.template.Sockets,
-			PassEnv: t.template.PassEnv, SetEnv: t.template.SetEnv, Secret: secret,
+			PassEnv: t.template.PassEnv, SetEnv: env, Secret: c.Secrets(), Harness: c.HarnessDir(),
 		},
 	}
 }

@@ -90,6 +90,11 @@ func (t *task) end(reason event.Reason, outcome string) *client.Report {
 		}
 		ending = append(ending, member)
 	}
+	if t.parent == nil {
+		for _, p := range t.graph.helpers {
+			p.kernel.Expire()
+		}
+	}
 	t.graph.mu.Unlock()
 
 	for _, member := range ending {
@@ -115,6 +120,7 @@ func (t *task) end(reason event.Reason, outcome string) *client.Report {
 func (t *task) finish(outcome string) {
 	d := t.daemon
 	t.stopServing()
+	t.leaveHarness()
 	t.kernel.CatchUp()
 
 	t.graph.mu.Lock()
@@ -140,6 +146,9 @@ func (t *task) finish(outcome string) {
 func (t *task) release() {
 	d := t.daemon
 	defer close(t.gone)
+	if t.parent == nil {
+		stopAll(t.graph.helpersOf(nil))
+	}
 	if err := t.killProcesses(); err != nil {
 		// Its slot stays, expired: without one its processes would be its parent's.
 		t.kernel.Expire()

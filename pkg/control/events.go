@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"net"
 	"net/netip"
 	"strconv"
@@ -36,7 +37,7 @@ func (t *task) lifeEvent(operation event.Operation, reason event.Reason) event.E
 // decided logs one of the kernel's decisions.
 func (t *task) decided(decision egress.Decision) {
 	if decision.Operation == event.Lose {
-		t.kernel.Logged(decision.Lost)
+		cmp.Or(t.helps, t).kernel.Logged(decision.Lost)
 		t.recordLoss(decision.Lost, event.Overflow)
 		return
 	}
@@ -48,13 +49,13 @@ func (t *task) decided(decision egress.Decision) {
 	t.record(e)
 }
 
-// record logs a decision on traffic or on a lookup.
+// record logs a decision on traffic, a lookup or a call.
 func (t *task) record(e event.Event) {
 	if e.Reason != event.Granted {
 		e.Decision = event.Deny
 		t.denials.add(&e)
 	}
-	t.kernel.Logged(1)
+	cmp.Or(t.helps, t).kernel.Logged(1)
 	t.daemon.log.Record(e)
 }
 

@@ -24,7 +24,15 @@ type metrics struct {
 	mu      sync.Mutex
 	tasks   map[*task]struct{}
 	retired map[string]egress.Counters // by template
+	calls   map[callKind]uint64
 }
+
+type callKind struct {
+	template string
+	reason   event.Reason
+}
+
+var callDenials = event.CallDenials()
 
 func newMetrics(d *Daemon) *metrics {
 	return &metrics{
@@ -36,6 +44,7 @@ func newMetrics(d *Daemon) *metrics {
 		}),
 		tasks:   map[*task]struct{}{},
 		retired: map[string]egress.Counters{adHoc: {}},
+		calls:   map[callKind]uint64{},
 	}
 }
 
@@ -75,6 +84,12 @@ func (m *metrics) retire(t *task) {
 	m.retired[t.metricsLabel()] = sum
 }
 
+func (m *metrics) countCall(t *task, reason event.Reason) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.calls[callKind{t.metricsLabel(), reason}]++
+}
+
 func (m *metrics) totals() map[string]egress.Counters {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,6 +117,8 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	denied := series("papd_egress_denied_total", "Connections, datagrams and lookups that were denied.", prometheus.CounterValue, "template", "reason")
 	flows := series("papd_egress_flows_total", "Flows that were allowed.", prometheus.CounterValue, "template")
 	bytes := series("papd_egress_bytes_total", "TCP and UDP payload of tasks.", prometheus.CounterValue, "template", "direction")
+	calls := series("papd_tool_calls_total", "Calls that the harness allowed.", prometheus.CounterValue, "template")
+	refused := series("papd_tool_denied_total", "Calls that the harness denied, and responses that it withheld.", prometheus.CounterValue, "template", "reason")
 	tasks := series("papd_tasks", "Tasks that have not ended.", prometheus.GaugeValue, "template")
 	lost := series("papd_events_lost_total", "Events that never reached the activity log.", prometheus.CounterValue)
 
@@ -109,7 +126,14 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	for _, t := range d.liveTasks() {
 		live[t.metricsLabel()]++
 	}
+	m.mu.Lock()
+	callTotals := maps.Clone(m.calls)
+	m.mu.Unlock()
 	for template, total := range m.totals() {
+		for _, reason := range callDenials {
+			refused(callTotals[callKind{template, reason}], template, string(reason))
+		}
+		calls(callTotals[callKind{template, event.Granted}], template)
 		for _, reason := range event.Denials() {
 			denied(total.Of(reason), template, string(reason))
 		}

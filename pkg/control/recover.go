@@ -94,7 +94,7 @@ func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (_ *task, logg
 	logged = kernel.Logged(0)
 	t.narrow()
 	e := t.lifeEvent(event.Readopt, event.Restarted)
-	e.Labels, e.Removed = t.graph.labels, t.template.Names(t.template.Ratchet.All&^kernel.Live())
+	e.Labels, e.Removed = t.graph.labels, t.describe().Removed
 	warn("log the return of task "+t.ID, d.log.Commit(e))
 	if err := t.serveIn(network); err != nil {
 		return nil, 0, err
@@ -146,7 +146,7 @@ func (g *graph) resume() {
 		}
 	}
 	for _, label := range labels {
-		_, err := root.meet(label)
+		_, err := root.meet(labelled(label))
 		warn("finish a transition of task "+root.ID, err)
 	}
 }
@@ -246,7 +246,7 @@ func (d *Daemon) countMissed(handed map[*task]uint32, recovered time.Time) {
 		case sum == nil || sum.done:
 		case e.Operation == event.Readopt:
 			sum.done = !e.Time.Before(d.opened)
-		case e.Component == event.Network || e.Component == event.DNS || e.Operation == event.Lose:
+		case e.Component == event.Network || e.Component == event.DNS || e.Component == event.Harness || e.Operation == event.Lose:
 			sum.written += uint32(e.Occurrences())
 		}
 		return nil

@@ -33,6 +33,12 @@ type graph struct {
 	labels  []string
 	// unacknowledged holds the labels that are enforced but not yet on disk.
 	unacknowledged []string
+
+	harness *harness // the latest, which may have ended
+	helpers []*helper
+	results int
+	// admitting is held while a connection is handed to the harness. It comes before mu.
+	admitting sync.Mutex
 }
 
 // A task is a cgroup under a template.
@@ -43,6 +49,8 @@ type task struct {
 	parent   *task
 	template *template
 	kernel   *egress.Task
+	// helps is the root task, if this is only the network side of a helper.
+	helps *task
 
 	// states holds the state's name at each version, for events that the kernel
 	// decided a while ago.
@@ -75,13 +83,13 @@ func (t *task) version() uint32 { return uint32(len(*t.states.Load())) }
 // describe must be called with graph.mu held, on a task that is not gone.
 func (t *task) describe() client.Task {
 	live, counters := t.kernel.Live(), t.kernel.Counters()
-	list := func(names []string) []string { return append([]string{}, names...) } // never null
+	liveTools, removedTools := t.template.ToolNames(t.graph.labels)
 	return client.Task{
 		ID: t.ID, Parent: t.Parent, Template: t.Template, Policy: t.Policy, Principal: t.Principal,
 		Actor: t.Actor, Cgroup: string(t.Cgroup), Started: t.Started, Deadline: t.Deadline,
-		State: t.stateAt(t.version()), Version: t.version(), Labels: list(t.graph.labels),
-		Live:    list(t.template.Names(live)),
-		Removed: list(t.template.Names(t.template.Ratchet.All &^ live)),
+		State: t.stateAt(t.version()), Version: t.version(), Labels: append([]string{}, t.graph.labels...),
+		Live:    append(t.template.Names(live), liveTools...),
+		Removed: append(t.template.Names(t.template.Ratchet.All&^live), removedTools...),
 		Flows:   counters.Of(event.Granted), Denied: counters.Denied(), Bytes: counters.Bytes,
 		Ended: t.ended,
 	}

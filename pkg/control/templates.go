@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/papd/papd/pkg/config"
 	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/registry"
@@ -142,7 +143,7 @@ func (d *Daemon) Reload() ([]string, error) {
 	ts.reloading.Lock()
 	defer ts.reloading.Unlock()
 
-	spare, err := ts.read(d.config.PolicyDir)
+	spare, err := ts.read(d.config)
 	names := slices.Sorted(maps.Keys(spare))
 	if err == nil {
 		d.metrics.expect(names)
@@ -156,14 +157,14 @@ func (d *Daemon) Reload() ([]string, error) {
 	return names, err
 }
 
-func (ts *templates) read(dir string) (map[string]*template, error) {
-	entries, err := os.ReadDir(dir)
+func (ts *templates) read(c *config.Config) (map[string]*template, error) {
+	entries, err := os.ReadDir(c.PolicyDir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	found := map[string]*template{}
 	for _, entry := range entries {
-		path := filepath.Join(dir, entry.Name())
+		path := filepath.Join(c.PolicyDir, entry.Name())
 		extension := filepath.Ext(path)
 		name := strings.TrimSuffix(entry.Name(), extension)
 		// Editors keep their drafts in dot-files.
@@ -174,7 +175,7 @@ func (ts *templates) read(dir string) (map[string]*template, error) {
 			err = errors.Join(err, badRequest("%s: the name %q is taken; rename the file", path, name))
 			continue
 		}
-		t, readErr := ts.readFile(path)
+		t, readErr := ts.readFile(c, path)
 		if t != nil {
 			found[name] = t
 		}
@@ -183,7 +184,7 @@ func (ts *templates) read(dir string) (map[string]*template, error) {
 	return found, err
 }
 
-func (ts *templates) readFile(path string) (*template, error) {
+func (ts *templates) readFile(c *config.Config, path string) (*template, error) {
 	text, err := strictyaml.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -191,6 +192,9 @@ func (ts *templates) readFile(path string) (*template, error) {
 	parsed, err := policy.Parse(policy.Source{File: path, Text: text}, func(preset string) (policy.Registry, error) {
 		return registry.Find(preset, registry.User{Home: "/root"})
 	})
+	if err == nil {
+		_, err = c.ServersOf(parsed)
+	}
 	if err != nil {
 		return nil, badRequest("%v", err)
 	}

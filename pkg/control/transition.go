@@ -10,17 +10,28 @@ import (
 
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/link"
 	"github.com/papd/papd/pkg/ratchet"
 )
 
 // maxLabels bounds a graph's labels, which its sub-tasks can invent.
 const maxLabels = 1024
 
+// A meeting is a label, and if a harness brought it, the call that it came from.
+type meeting struct {
+	link.Meeting
+	// fenced is a harness that has fenced itself already.
+	fenced *harness
+}
+
+func labelled(label string) meeting {
+	return meeting{Meeting: link.Meeting{Label: strings.ToLower(label)}}
+}
+
 // ratchet makes the task's graph meet a label. Its success is the
 // acknowledgement.
-func (t *task) ratchet(label string) (*client.Transition, error) {
-	start := time.Now()
-	label = strings.ToLower(label)
+func (t *task) ratchet(m meeting) (*client.Transition, error) {
+	start, label := time.Now(), m.Label
 	t.graph.mu.Lock()
 	defer t.graph.mu.Unlock()
 	if t.ended != "" {
@@ -31,7 +42,7 @@ func (t *task) ratchet(label string) (*client.Transition, error) {
 			return nil, err
 		}
 	}
-	transition, err := t.meet(label)
+	transition, err := t.meet(m)
 	if err != nil {
 		return nil, err
 	}
@@ -43,8 +54,8 @@ func (t *task) ratchet(label string) (*client.Transition, error) {
 
 // meet is the transition. It needs graph.mu. If it fails, the graph stays
 // narrowed, and meeting the label again completes what is missing.
-func (t *task) meet(label string) (*client.Transition, error) {
-	g := t.graph
+func (t *task) meet(m meeting) (*client.Transition, error) {
+	g, label := t.graph, m.Label
 	if !slices.Contains(g.labels, label) {
 		// An operator's label is one that the root's template names, and always fits.
 		if len(g.labels) >= maxLabels && !g.members[0].template.Ratchet.Knows(label) {
@@ -59,22 +70,32 @@ func (t *task) meet(label string) (*client.Transition, error) {
 		return &client.Transition{Task: t.describe()}, nil
 	}
 
-	// Every member is narrowed before anything slower is done for any.
-	cut := make([]int, len(g.members))
-	for i, member := range g.members {
+	// Every member and helper is narrowed before anything slower is done for any.
+	all := slices.Clip(g.members)
+	for _, p := range g.helpers {
+		all = append(all, p.task)
+	}
+	cut := make([]int, len(all))
+	for i, member := range all {
 		cut[i] = member.kernel.Cut()
 		member.narrow()
 	}
 	var closed int
 	var err error
-	for i, member := range g.members {
+	if g.harness != nil && g.harness != m.fenced {
+		err = g.harness.fence(g.labels)
+	}
+	for i, member := range all {
 		err = errors.Join(err, member.kernel.CutRevoked())
 		cut[i] = member.kernel.Cut() - cut[i]
 		closed += cut[i]
+		if member.helps != nil {
+			cut[0] += cut[i]
+		}
 	}
 	for i, member := range g.members {
 		if err == nil && member.ended == "" {
-			err = member.recordTransition(label, cut[i])
+			err = member.recordTransition(m, cut[i])
 		}
 	}
 	if err == nil {
@@ -96,6 +117,10 @@ func (t *task) narrow() {
 // advance catches up with the graph's labels, and returns the capabilities that
 // they leave. The parent must have been narrowed already.
 func (t *task) advance() ratchet.Bits {
+	if t.helps != nil {
+		t.states.Store(t.helps.states.Load())
+		return t.reach()
+	}
 	labels := t.graph.labels
 	var states []string
 	if known := t.states.Load(); known != nil {
@@ -129,12 +154,17 @@ func (t *task) liveAfter(labels []string) ratchet.Bits {
 }
 
 // recordTransition logs the same step whether it is the first try or a later one.
-func (t *task) recordTransition(label string, closed int) error {
+func (t *task) recordTransition(m meeting, closed int) error {
 	t.kernel.CatchUp() // so that what came before is logged before
-	labels := t.graph.labels
+	labels, label := t.graph.labels, m.Label
 	at := slices.Index(labels, label)
 	e := t.event(event.Ratchet, event.Transition, label, event.Labelled, uint32(at+2))
 	e.Labels, e.Removed = []string{label}, t.template.Names(t.liveAfter(labels[:at])&^t.liveAfter(labels[:at+1]))
-	e.Outcome = "closed " + strconv.Itoa(closed)
+	for _, tool := range t.template.Tools {
+		if t.template.ToolIsLive(tool, labels[:at]) && !t.template.ToolIsLive(tool, labels[:at+1]) {
+			e.Removed = append(e.Removed, tool.Name)
+		}
+	}
+	e.Outcome, e.Evidence, e.Request = "closed "+strconv.Itoa(closed), m.Evidence, m.Request
 	return t.daemon.log.Commit(e)
 }

@@ -91,5 +91,5 @@ func unload(c *config.Config, store *state.Store, force bool) error {
 	if err := unix.Rmdir(string(subtree)); err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("remove %s: %w", subtree, err)
 	}
-	return store.KeepTemplates(func(string) bool { return false })
+	return errors.Join(os.RemoveAll(c.HarnessDir()), store.KeepTemplates(func(string) bool { return false }))
 }

@@ -188,6 +188,15 @@ type bpfRuleset struct {
 	AddressBits [129]uint8
 }
 
+type bpfService uint32
+
+const (
+	bpfServiceSERVICE_DNS     bpfService = 0
+	bpfServiceSERVICE_API     bpfService = 1
+	bpfServiceSERVICE_HARNESS bpfService = 2
+	bpfServiceSERVICE_BITS    bpfService = 3
+)
+
 type bpfSocketState struct {
 	_          structs.HostLayout
 	Cgroup     uint64
@@ -258,6 +267,7 @@ const (
 	bpfVarExportedReason    = "exported_reason"
 	bpfVarExportedRecord    = "exported_record"
 	bpfVarExportedRole      = "exported_role"
+	bpfVarExportedService   = "exported_service"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -345,6 +355,7 @@ type bpfVariableSpecs struct {
 	ExportedReason    *ebpf.VariableSpec `ebpf:"exported_reason"`
 	ExportedRecord    *ebpf.VariableSpec `ebpf:"exported_record"`
 	ExportedRole      *ebpf.VariableSpec `ebpf:"exported_role"`
+	ExportedService   *ebpf.VariableSpec `ebpf:"exported_service"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -404,6 +415,7 @@ type bpfVariables struct {
 	ExportedReason    *ebpf.Variable `ebpf:"exported_reason"`
 	ExportedRecord    *ebpf.Variable `ebpf:"exported_record"`
 	ExportedRole      *ebpf.Variable `ebpf:"exported_role"`
+	ExportedService   *ebpf.Variable `ebpf:"exported_service"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

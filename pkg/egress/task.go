@@ -181,26 +181,36 @@ func (t *Task) Logged(n uint64) uint32 { return atomic.AddUint32(&t.slot.Logged,
 
 // serviceAddress is where a task's TCP calls to the daemon arrive, so that one
 // listener serves all: 127.128.0.0/9, then the slot, a few bits of its
-// generation, and a last bit that the programs set for the API.
+// generation, and last the Service, which the programs set.
 func serviceAddress(index uint32, cgroup uint64) (address [4]byte) {
-	binary.BigEndian.PutUint32(address[:], 0x7f800000|index<<9|uint32(cgroup%255)<<1)
+	binary.BigEndian.PutUint32(address[:], 0x7f800000|index<<9|uint32(cgroup%127)<<2)
 	return address
 }
 
+// A Service is what a task calls the daemon for over TCP.
+type Service uint8
+
+// The services.
+const (
+	ServiceDNS     = Service(bpfServiceSERVICE_DNS)
+	ServiceAPI     = Service(bpfServiceSERVICE_API)
+	ServiceHarness = Service(bpfServiceSERVICE_HARNESS)
+)
+
 // Called returns the task whose connection arrived at that address of the
-// service listener, and whether it wants the API rather than DNS.
-func (e *Enforcer) Called(address netip.Addr) (t *Task, api bool) {
+// service listener, and what it wants.
+func (e *Enforcer) Called(address netip.Addr) (t *Task, wants Service) {
 	if address = address.Unmap(); !address.Is4() {
-		return nil, false
+		return nil, 0
 	}
 	raw := address.As4()
-	api = raw[3]&1 == 1
-	raw[3] &^= 1
+	wants = Service(raw[3]) & Service(bpfServiceSERVICE_BITS)
+	raw[3] -= byte(wants)
 	t = e.tasks[int(binary.BigEndian.Uint32(raw[:])>>9)%MaxTasks].Load()
 	if t == nil || serviceAddress(t.index, t.cgroup) != raw {
-		return nil, false
+		return nil, 0
 	}
-	return t, api
+	return t, wants
 }
 
 func bootTime() time.Duration {

@@ -20,6 +20,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/link"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/upstream"
@@ -27,7 +28,7 @@ import (
 
 // The limits of one graph.
 const (
-	maxRequest     = 8 << 20
+	maxRequest     = client.MaxArguments
 	maxConnections = 1024
 	maxCalls       = 256
 	// clientWait is how long a client may take to send a request, or each part of

@@ -102,6 +102,7 @@ func (c *collector) Read(into []byte) (int, error) {
 	for _, message := range messages {
 		fds, _ := unix.ParseUnixRights(&message) // nothing else is asked for
 		for _, fd := range fds {
+			_ = unix.SetNonblock(fd, true) // so that it takes deadlines
 			c.files = append(c.files, os.NewFile(uintptr(fd), "passed"))
 		}
 	}

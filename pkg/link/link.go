@@ -12,6 +12,9 @@ import (
 	"github.com/papd/papd/pkg/upstream"
 )
 
+// Command is the hidden command of papd's that is a harness, with its link at standard input.
+const Command = "harness"
+
 // MaxReport bounds a Report's line.
 const MaxReport = 256 << 10
 

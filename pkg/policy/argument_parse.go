@@ -77,11 +77,7 @@ func (p *parser) argument(r *Tool, v strictyaml.Value) Argument {
 			f["decimals"].Errorf("%s is not a whole number from 0 to 9", strictyaml.Quote(text))
 		}
 	}
-	if _, ok := f["prefix"].Text(); ok {
-		if a.Prefix, ok = rawjson.Text(f["prefix"].JSON()); !ok { // with its spaces
-			a.Prefix, _ = f["prefix"].Text()
-		}
-	}
+	a.Prefix = f["prefix"].Verbatim()
 	if text, ok := f["under"].Text(); ok {
 		if a.Under = path.Clean(text); !isPlainPath(text) {
 			f["under"].Errorf("%s must be a path with no \"..\" or \"~\"", strictyaml.Quote(text))

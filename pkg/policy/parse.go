@@ -74,7 +74,7 @@ func refuse(fields map[string]strictyaml.Value, keys ...string) {
 
 func (p *parser) egress(e strictyaml.Entry) {
 	c := Capability{Name: e.Name}
-	checkName(e.Name, e.Key)
+	CheckName(e.Name, e.Key)
 	if p.capability(e.Name) >= 0 {
 		e.Key.Errorf("%s is already the name of a preset in this template; choose another", strictyaml.Quote(e.Name))
 	}
@@ -140,7 +140,7 @@ func (p *parser) destination(text string, at strictyaml.Value, exception bool) (
 }
 
 func (p *parser) state(e strictyaml.Entry) {
-	checkName(e.Name, e.Key)
+	CheckName(e.Name, e.Key)
 	if strings.EqualFold(e.Name, ratchet.Baseline) {
 		e.Key.Errorf("%q is the state that a task starts in; choose another name", ratchet.Baseline)
 	}
@@ -151,7 +151,7 @@ func (p *parser) state(e strictyaml.Entry) {
 	r := ratchet.Rule{Name: e.Name}
 	f := e.Value.Fields("after", "keep")
 	for label, at := range shortList(f["after"]) {
-		checkName(label, at)
+		CheckName(label, at)
 		r.After = append(r.After, strings.ToLower(label))
 	}
 	if len(r.After) == 0 && e.Value.IsMapping() {
@@ -172,9 +172,9 @@ func (p *parser) state(e strictyaml.Entry) {
 	p.t.Ratchet.Rules = append(p.t.Ratchet.Rules, r)
 }
 
-// checkName keeps the names of capabilities, states and labels fit for logs,
+// CheckName keeps the names of capabilities, states and labels fit for logs,
 // metrics and command lines.
-func checkName(name string, at strictyaml.Value) {
+func CheckName(name string, at strictyaml.Value) {
 	const longest = 64
 	odd := func(r rune) bool { return r != '.' && notInLabel(lowerASCII(r)) }
 	if len(name) > longest || name[0] == '-' || strings.ContainsFunc(name, odd) {

@@ -33,7 +33,7 @@ func (p *parser) settings(top map[string]strictyaml.Value) {
 
 	limits := top["limits"].Fields("memory", "pids")
 	if text, ok := limits["memory"].Text(); ok {
-		t.Limits.Memory = parseMemory(text, limits["memory"])
+		t.Limits.Memory = ParseSize(text, limits["memory"])
 	}
 	if text, ok := limits["pids"].Text(); ok {
 		const most = 1 << 22 // the kernel's own limit
@@ -77,7 +77,8 @@ func parseTTL(text string, at strictyaml.Value) time.Duration {
 	return whole + ttl
 }
 
-func parseMemory(text string, at strictyaml.Value) int64 {
+// ParseSize reads a number of bytes, such as 512M.
+func ParseSize(text string, at strictyaml.Value) int64 {
 	const least, most = 1 << 20, 1 << 60
 	size := squeeze(text)
 	number := strings.TrimRight(size, "kmgtib")

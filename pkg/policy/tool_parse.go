@@ -40,7 +40,7 @@ func (p *parser) tools(v strictyaml.Value) {
 
 func (p *parser) tool(e strictyaml.Entry) *Tool {
 	r := &Tool{Name: e.Name, Line: e.Key.Line(), Kind: KindTool, Pattern: e.Name, Operation: event.Call}
-	checkName(e.Name, e.Key)
+	CheckName(e.Name, e.Key)
 	if p.capability(e.Name) >= 0 {
 		e.Key.Errorf("%s is already the name of a preset or an egress capability; choose another", strictyaml.Quote(e.Name))
 	}

@@ -80,6 +80,9 @@ func (p *plan) taskRules(stdio []uintptr) (ruleset, error) {
 	if err == nil {
 		err = r.allowPaths(accessSocket, p.Sockets...)
 	}
+	if err == nil && p.Harness {
+		err = r.allowPaths(accessSocket, taskHarness)
+	}
 	// Opening /dev/stdout opens the file anew. Pipes take no rule and need none.
 	for _, fd := range stdio {
 		if err == nil && openForWriting(int(fd)) {

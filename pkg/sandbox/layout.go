@@ -14,6 +14,16 @@ const (
 	taskBin  = taskDir + "/bin"
 	taskHome = taskDir + "/home"
 	taskTemp = taskDir + "/tmp"
+	// taskHarness is a directory, because a socket mounted alone would go stale
+	// when the daemon restarts.
+	taskHarness = taskDir + "/harness"
+)
+
+const (
+	// Program is where a task finds papd.
+	Program = taskBin + "/papd"
+	// HarnessSocket is the socket's name in [Spec.Harness].
+	HarnessSocket = "socket"
 )
 
 var temporaryDirs = []string{"/tmp", "/var/tmp", "/dev/shm"}
@@ -138,7 +148,7 @@ func (l *layout) addProgram() error {
 		return fmt.Errorf("finding the papd binary: %w", err)
 	}
 	l.keepVisible(program)
-	l.add(mount{Kind: readOnly, Path: taskBin + "/papd", Source: program})
+	l.add(mount{Kind: readOnly, Path: Program, Source: program})
 	return nil
 }
 

@@ -27,6 +27,7 @@ type plan struct {
 	Write   []string // the host's writable paths
 	Scratch []string // the task's own writable directories
 	Sockets []string
+	Harness bool
 	Watch   watch
 
 	// OnPTY marks the streams that are the task's pty. With no Modes it has the kernel's.
@@ -47,6 +48,10 @@ func newPlan(spec Spec, abi int, streams *stdio) (*plan, error) {
 	p := &plan{
 		Command: spec.Command, Dir: dir, User: spec.User, Nested: spec.Nested, ABI: abi,
 		SwitchUser: !needsTicket(spec), Enter: needsTicket(spec), Ticket: spec.Ticket,
+	}
+	// On an older kernel the task reaches its harness over TCP alone.
+	if p.Harness = spec.Harness != "" && abi >= abiPathSockets; p.Harness {
+		spec.PassEnv = append(slices.Clip(spec.PassEnv), "PAPD_HARNESS="+taskHarness+"/"+HarnessSocket)
 	}
 	if !spec.Deadline.IsZero() {
 		p.Deadline = spec.Deadline.UnixNano()
@@ -90,7 +95,16 @@ func (p *plan) layOut(spec Spec, mounts []hostMount) error {
 		l.expose(socket)
 		p.Sockets = append(p.Sockets, socket.real)
 	}
-	l.keepVisible("/etc/resolv.conf")
+	if p.Harness {
+		source, err := resolve(spec.Harness)
+		if err != nil {
+			return fmt.Errorf("finding the harness's socket: %w", err)
+		}
+		l.add(mount{Kind: readOnly, Path: taskHarness, Source: source.real, IsDir: true})
+	}
+	for _, path := range append(slices.Clip(spec.Visible), "/etc/resolv.conf") {
+		l.keepVisible(path)
+	}
 	if path, err := lookPath(spec.Command[0], p.Env); err == nil {
 		l.keepVisible(absolute(path, p.Dir))
 	}

@@ -54,6 +54,12 @@ type Spec struct {
 	// Secret lists papd's own state, configuration and socket, which are always
 	// hidden. Only a socket named in Sockets shows through a secret directory.
 	Secret []string
+	// Visible lists files that stay in view even where the host's are covered, as in /tmp.
+	Visible []string
+	// Harness is the directory that holds HarnessSocket, if the task is to reach that.
+	Harness string
+	// OwnStdio says that the standard streams were made for this task, and need no relay.
+	OwnStdio bool
 	// Notify receives one-line notices for the user. It may be nil.
 	Notify func(string)
 }
@@ -97,7 +103,7 @@ func Run(spec Spec) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	streams, err := openStdio(spec.User, abi)
+	streams, err := openStdio(spec.User, abi, spec.OwnStdio)
 	if err != nil {
 		return Result{}, err
 	}

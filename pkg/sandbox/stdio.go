@@ -18,7 +18,7 @@ type stdio struct {
 	onPTY    [3]bool
 }
 
-func openStdio(u User, abi int) (*stdio, error) {
+func openStdio(u User, abi int, own bool) (*stdio, error) {
 	s := &stdio{task: [3]uintptr{0, 1, 2}, terminal: openTerminal()}
 	var stats [3]unix.Stat_t
 	for fd := range stats {
@@ -28,7 +28,7 @@ func openStdio(u User, abi int) (*stdio, error) {
 		case err != nil:
 		case s.terminal != nil && term.IsTerminal(fd):
 			s.onPTY[fd] = true
-		case !needsRelay(fd, stat, u, abi):
+		case own || !needsRelay(fd, stat, u, abi):
 			err = lendPipe(fd, u)
 		case fd == 2 && s.task[1] != 1 && stat.Dev == stats[1].Dev && stat.Ino == stats[1].Ino:
 			s.task[2] = s.task[1] // one pipe keeps the two in order

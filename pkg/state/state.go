@@ -1,5 +1,6 @@
 // Package state keeps on disk what a restarted daemon needs to take its tasks
-// back. Nothing is synced: tasks don't outlive the machine.
+// back, which is not synced, as tasks don't outlive the machine; and their stored
+// results, which are.
 //
 // This package is not promised to importers.
 package state
@@ -79,7 +80,7 @@ func (s *Store) open() error {
 		return err
 	}
 	s.Cgroup = last.Cgroup
-	return errors.Join(os.MkdirAll(s.path("tasks"), 0o700), os.MkdirAll(s.path("templates"), 0o700))
+	return errors.Join(os.MkdirAll(s.path("tasks"), 0o700), os.MkdirAll(s.path("templates"), 0o700), os.MkdirAll(s.path("results"), 0o700))
 }
 
 // Close unlocks the directory.
@@ -90,15 +91,19 @@ func (s *Store) SetCgroup(dir cgroup.Dir) error {
 	if dir == s.Cgroup {
 		return nil // so that a full disk can't stop a restart
 	}
-	// This one file outlasts a reboot, and so must never be seen half written.
-	if err := s.write("instance.new", instance{format, dir}, os.O_SYNC); err != nil {
-		return err
-	}
-	if err := os.Rename(s.path("instance.new"), s.path("instance.json")); err != nil {
+	if err := s.replace("instance.json", instance{format, dir}); err != nil {
 		return err
 	}
 	s.Cgroup = dir
 	return nil
+}
+
+// replace writes a file that outlasts a reboot, and so must never be seen half written.
+func (s *Store) replace(name string, value any) error {
+	if err := s.write(name+".new", value, os.O_SYNC); err != nil {
+		return errors.Join(err, s.remove(name+".new"))
+	}
+	return os.Rename(s.path(name+".new"), s.path(name))
 }
 
 // AddTemplate stores a template's source, because its file may change while a

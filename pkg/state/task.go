@@ -35,6 +35,8 @@ type Task struct {
 	// Labels are the graph's, kept with its root. Unacknowledged holds those of
 	// them whose transition was begun and not finished.
 	Labels, Unacknowledged []string `json:"-"`
+	// Spent counts the calls of the rules that have max_calls.
+	Spent map[string]int `json:"-"`
 
 	earlierBoot bool
 }
@@ -44,11 +46,13 @@ type firstLine struct {
 	Boot string `json:"boot"`
 }
 
-// A note has one field set.
+// A note has one field set, or Rule and Calls.
 type note struct {
 	Meeting string `json:"meeting,omitempty"`
 	Met     string `json:"met,omitempty"`
 	Network uint64 `json:"network,omitempty"`
+	Rule    string `json:"rule,omitempty"`
+	Calls   int    `json:"calls,omitempty"`
 }
 
 // HasCgroup reports whether the task's cgroup still exists. One of the same name
@@ -72,6 +76,16 @@ func (s *Store) AddLabel(root, label string) error { return s.note(root, note{Me
 // SetNetwork records that an adopted cgroup has had a process, and in which
 // network namespace.
 func (s *Store) SetNetwork(id string, inode uint64) error { return s.note(id, note{Network: inode}) }
+
+// Spend adds to a rule's count of calls, on disk and then in task.
+func (s *Store) Spend(task *Task, rule string, calls int) error {
+	n := note{Rule: rule, Calls: calls}
+	err := s.note(task.ID, n)
+	if err == nil {
+		task.apply(n)
+	}
+	return err
+}
 
 func (s *Store) note(id string, n note) error { return s.write("tasks/"+id, n, os.O_APPEND) }
 
@@ -118,6 +132,13 @@ func (s *Store) parseTask(text []byte) *Task {
 }
 
 func (t *Task) apply(n note) {
+	if n.Rule != "" {
+		if t.Spent == nil {
+			t.Spent = map[string]int{}
+		}
+		t.Spent[n.Rule] += n.Calls
+		return
+	}
 	if n.Network != 0 {
 		t.Network, t.Vacant = n.Network, false
 	}

@@ -40,6 +40,15 @@ func (v Value) JSON() json.RawMessage {
 	return text
 }
 
+// Verbatim is Text for a value that may be empty, and whose spaces count.
+func (v Value) Verbatim() string {
+	if v.IsScalar() {
+		return v.node.Value
+	}
+	text, _ := v.Text()
+	return text
+}
+
 // IsScalar reports whether the value is a single one.
 func (v Value) IsScalar() bool {
 	return v.node != nil && v.node.Kind == yaml.ScalarNode && !isNull(v.node)

@@ -20,8 +20,9 @@ type Server struct {
 	URL     string   `json:"url,omitempty"`
 	API     string   `json:"api,omitempty"`
 	// Egress is what a command may reach, or else what the harness needs for this server.
-	Egress     []string    `json:"egress,omitempty"`
-	Credential *Credential `json:"credential,omitempty"`
+	Egress       []string    `json:"egress,omitempty"`
+	AllowPrivate bool        `json:"allow_private,omitempty"`
+	Credential   *Credential `json:"credential,omitempty"`
 	// Timeout is how long a call may go with no word from the server.
 	Timeout     time.Duration `json:"timeout"`
 	MaxResponse int           `json:"max_response"`
@@ -43,9 +44,10 @@ type Credential struct {
 	Prefix string   `json:"prefix,omitempty"`
 	Env    string   `json:"env,omitempty"` // the variable in which a command gets it
 	// With TokenURL the secret is an OAuth client's, and is exchanged there for tokens.
-	TokenURL string   `json:"token_url,omitempty"`
-	ClientID string   `json:"client_id,omitempty"`
-	Scopes   []string `json:"scopes,omitempty"`
+	TokenURL         string   `json:"token_url,omitempty"`
+	TokenDestination string   `json:"-"`
+	ClientID         string   `json:"client_id,omitempty"`
+	Scopes           []string `json:"scopes,omitempty"`
 }
 
 // An Endpoint is one request of a plain HTTP API, offered as a tool.

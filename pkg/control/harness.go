@@ -1,0 +1,291 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/papd/papd/pkg/launch"
+	"github.com/papd/papd/pkg/link"
+	"github.com/papd/papd/pkg/sandbox"
+	"github.com/papd/papd/pkg/upstream"
+)
+
+// harnessWait is how long a harness has to take an order or to acknowledge a fence.
+// After that it is killed.
+const harnessWait = 5 * time.Second
+
+// These users have no account, and own no file.
+var (
+	harnessUser = sandbox.User{UID: 65533, GID: 65533, Name: "papd-harness"}
+	serverUser  = sandbox.User{UID: 65532, GID: 65532, Name: "papd-server"}
+)
+
+// A harness is the daemon's hold on a graph's harness process.
+type harness struct {
+	root    *task
+	conn    *link.Conn
+	process *helper
+	closed  atomic.Bool
+	silent  chan struct{} // closed when its last report has been handled
+
+	launching sync.Mutex
+
+	fencing sync.Mutex
+	fenced  chan uint64
+	fences  uint64
+
+	mu    sync.Mutex
+	known map[string]*task // the members that it has been told of
+}
+
+// handOver gives a task's connection to its graph's harness, which it starts if need be.
+func (d *Daemon) handOver(t *task, conn net.Conn) {
+	if !d.begin() {
+		turnAway(conn, errStopping)
+		return
+	}
+	defer d.working.Done()
+	g := t.graph
+	g.admitting.Lock()
+	defer g.admitting.Unlock()
+	h, err := t.harness()
+	if err == nil && h.admit(t, conn) != nil { // it has only just died
+		if h, err = t.harness(); err == nil {
+			err = h.admit(t, conn)
+		}
+	}
+	if err != nil {
+		turnAway(conn, fmt.Errorf("the harness: %w", err))
+		return
+	}
+	_ = conn.Close()
+}
+
+// serveHarnessSocket hands over the connections of the harnesses' unix socket.
+func (d *Daemon) serveHarnessSocket(listener *peerListener) error {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return nil
+		} else if err != nil {
+			time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
+			continue
+		}
+		go func() {
+			if who, err := d.identify(conn.(*peer)); err != nil || who.task == nil {
+				turnAway(conn, errors.Join(forbidden("the harness answers only inside a task"), err))
+			} else {
+				d.handOver(who.task, conn)
+			}
+		}()
+	}
+}
+
+// listenForHarnesses opens the socket, in a directory that tasks keep in view across restarts.
+func (d *Daemon) listenForHarnesses() (*peerListener, error) {
+	path := d.config.HarnessDir()
+	if err := errors.Join(os.MkdirAll(path, 0o755), os.Chmod(path, 0o755)); err != nil {
+		return nil, err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	short := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), sandbox.HarnessSocket) // whatever the path's length
+	_ = os.Remove(short)                                                         // the last daemon's
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: short})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	listener.SetUnlinkOnClose(false)
+	return &peerListener{UnixListener: listener}, os.Chmod(short, 0o666)
+}
+
+// harness returns the graph's harness. It needs graph.admitting.
+func (t *task) harness() (*harness, error) {
+	g := t.graph
+	g.mu.Lock()
+	h, root, ended := g.harness, t.root(), t.ended != ""
+	g.mu.Unlock()
+	if ended {
+		return nil, conflict("task %s has ended", t.ID)
+	} else if h != nil && !h.closed.Load() {
+		return h, nil
+	}
+	return startHarness(root)
+}
+
+func (t *task) root() *task {
+	for t.parent != nil {
+		t = t.parent
+	}
+	return t
+}
+
+func startHarness(root *task) (_ *harness, err error) {
+	c, g := root.daemon.config, root.graph
+	setup := &link.Setup{}
+	if setup.Servers, err = c.ServersOf(root.template.Template); err != nil {
+		return nil, err
+	}
+	if c.TrustRoots != "" {
+		if setup.TrustRoots, err = os.ReadFile(c.TrustRoots); err != nil {
+			return nil, err
+		}
+	}
+	remote := slices.DeleteFunc(slices.Clone(setup.Servers), func(s upstream.Server) bool { return s.Command != nil })
+	for i := range setup.Servers {
+		setup.Servers[i].Env = nil // not the harness's business
+	}
+	conn, far, err := link.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer far.Close()
+	h := &harness{root: root, conn: conn, silent: make(chan struct{}), fenced: make(chan uint64, 1), known: map[string]*task{}}
+	if h.process, err = h.addHelper("harness", remote); err == nil {
+		err = h.process.run(&launch.Job{Command: []string{sandbox.Program, link.Command}, User: harnessUser, Dir: "/"}, far, far, "")
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	go h.listen()
+	if err := h.order(&link.Order{Setup: setup}); err != nil {
+		return nil, err
+	}
+	// From here on transitions fence it. It reads this first.
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.harness = h; root.ended != "" {
+		h.hangUp()
+	}
+	return h, h.order(&link.Order{Fence: &link.Fence{Labels: g.labels}})
+}
+
+// order sends an order. A harness that doesn't take it is done for.
+func (h *harness) order(order *link.Order, fds ...int) error {
+	defer time.AfterFunc(harnessWait, h.hangUp).Stop()
+	err := h.conn.Send(order, fds...)
+	if err != nil {
+		h.hangUp()
+	}
+	return err
+}
+
+// hangUp ends the link, whereupon listen clears the harness away.
+func (h *harness) hangUp() {
+	h.closed.Store(true)
+	_ = h.conn.Close()
+}
+
+func (h *harness) admit(t *task, conn net.Conn) error {
+	if p, ok := conn.(*peer); ok {
+		conn = p.Conn
+	}
+	raw, err := conn.(syscall.Conn).SyscallConn()
+	if err := errors.Join(err, h.introduce(t)); err != nil {
+		return err
+	}
+	var sendErr error
+	err = raw.Control(func(fd uintptr) { sendErr = h.order(&link.Order{Caller: t.ID}, int(fd)) })
+	return errors.Join(err, sendErr)
+}
+
+// introduce tells the harness of a task and its ancestors, once.
+func (h *harness) introduce(t *task) error {
+	if t == nil || h.member(t.ID) != nil {
+		return nil
+	}
+	if err := h.introduce(t.parent); err != nil {
+		return err
+	}
+	t.graph.mu.Lock()
+	info := &link.Task{ID: t.ID, Parent: t.Parent, Principal: t.Principal, Source: t.template.Source, Spent: maps.Clone(t.Spent)}
+	h.mu.Lock()
+	if t.ended == "" {
+		h.known[t.ID] = t
+	}
+	h.mu.Unlock()
+	t.graph.mu.Unlock()
+	if h.member(t.ID) == nil {
+		return nil // the harness turns away what it doesn't know
+	}
+	return h.order(&link.Order{Task: info})
+}
+
+func (h *harness) member(id string) *task {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.known[id]
+}
+
+// fence returns once the harness decides by labels, or else is dead. Either way,
+// all that it reported before has been handled.
+func (h *harness) fence(labels []string) error {
+	h.fencing.Lock()
+	defer h.fencing.Unlock()
+	h.fences++
+	defer time.AfterFunc(harnessWait, h.hangUp).Stop()
+	_ = h.order(&link.Order{ID: h.fences, Fence: &link.Fence{Labels: labels}}) // which leads to silent
+	for {
+		select {
+		case id := <-h.fenced:
+			if id == h.fences {
+				return nil
+			}
+		case <-h.silent:
+			return h.process.Cgroup.Kill()
+		}
+	}
+}
+
+// leaveHarness lets the harness log what it has of a task that is ending. With the
+// root task the harness ends too.
+func (t *task) leaveHarness() {
+	t.graph.mu.Lock()
+	h := t.graph.harness
+	t.graph.mu.Unlock()
+	switch {
+	case h == nil:
+	case t.parent == nil:
+		h.dismiss()
+	case h.member(t.ID) != nil:
+		if h.order(&link.Order{Forget: t.ID}) == nil {
+			warn("hear the last of task "+t.ID, h.fence(nil))
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		delete(h.known, t.ID)
+	}
+}
+
+// dismiss has the harness exit, and waits for its last reports.
+func (h *harness) dismiss() {
+	h.closed.Store(true)
+	defer time.AfterFunc(time.Second, h.hangUp).Stop()
+	_ = h.conn.CloseWrite() // if that fails it has gone already
+	<-h.silent
+}
+
+// dismissHarnesses ends all helpers, which the next daemon would only kill.
+func (d *Daemon) dismissHarnesses() {
+	var ending sync.WaitGroup
+	for _, t := range d.liveTasks() {
+		if t.parent == nil && len(t.graph.helpersOf(nil)) > 0 {
+			ending.Go(func() {
+				t.leaveHarness()
+				stopAll(t.graph.helpersOf(nil))
+			})
+		}
+	}
+	ending.Wait()
+}
