@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -13,11 +14,13 @@ import (
 
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
+	"github.com/papd/papd/pkg/ratchet"
 )
 
-// policyExplainFlags describe a connection beyond its destination.
+// policyExplainFlags describe a connection beyond its destination, or a call beyond its name.
 type policyExplainFlags struct {
 	policyFlags
+	callFacts
 	address, serverName string
 	ech                 bool
 }
@@ -26,11 +29,13 @@ func policyExplainCommand() *cobra.Command {
 	var flags policyExplainFlags
 	trouble := func(err error) error { return &exitError{status: 2, err: err} } // 1 is a denial
 	cmd := &cobra.Command{
-		Use:   "explain [NAME|FILE] DEST",
-		Short: "Say whether a task could reach a destination, and why",
-		Long: "Say whether a task could reach a destination, and why. Nothing is looked up or sent.\n" +
+		Use:   "explain [NAME|FILE] DEST|TOOL",
+		Short: "Say whether a task could reach a destination or make a call, and why",
+		Long: "Say whether a task could reach a destination, or make a call, and why. A call is a tool's\n" +
+			"name, or tool:NAME, resource:URI or prompt:NAME. Nothing is looked up or sent.\n" +
 			"The exit status is 0 if it is allowed, 1 if it is denied and 2 on an error.",
-		Example: "  papd policy explain reconcile support.processor.example --label protected",
+		Example: "  papd policy explain reconcile support.processor.example --label protected\n" +
+			`  papd policy explain reconcile refund --args '{"amount": 100}'`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			report, err := flags.explain(args, cmd.Flags().Changed("server-name"))
 			if err == nil {
@@ -49,6 +54,10 @@ func policyExplainCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.address, "address", "", "the `ADDRESS` that the name resolves to (default: a public one)")
 	cmd.Flags().StringVar(&flags.serverName, "server-name", "", "the `NAME` in the TLS hello, or \"\" for none (default: DEST's)")
 	cmd.Flags().BoolVar(&flags.ech, "ech", false, "the TLS hello has the ECH extension, as a browser's does")
+	cmd.Flags().StringVar(&flags.args, "args", "", "a call's arguments, as `JSON`")
+	cmd.Flags().StringVar(&flags.principal, "principal", "", "the `USER` for whom a call is made (default: you)")
+	cmd.Flags().StringVar(&flags.at, "at", "", "the `TIME` of a call, in RFC 3339 (default: now)")
+	cmd.Flags().IntVar(&flags.calls, "calls", 0, "the `NUMBER` of earlier calls")
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return trouble(err) })
 	return cmd
 }
@@ -65,7 +74,14 @@ func (f *policyExplainFlags) explain(args []string, hasServerName bool) (policyE
 	if err != nil {
 		return policyExplanation{}, err
 	}
-	d, tls, err := parseAttempt(args[last])
+	if call, isCall := callOf(t, args[last]); isCall || f.args != "" {
+		return f.callFacts.explain(t, state, call)
+	}
+	return f.explainConnection(t, state, args[last], hasServerName)
+}
+
+func (f *policyExplainFlags) explainConnection(t *policy.Template, state ratchet.State, destination string, hasServerName bool) (policyExplanation, error) {
+	d, tls, err := parseAttempt(destination)
 	if err != nil {
 		return policyExplanation{}, err
 	}
@@ -148,6 +164,9 @@ type policyExplanation struct {
 	File         string          `json:"file,omitempty"`
 	Line         int             `json:"line,omitempty"`
 	Detail       string          `json:"detail"`
+	// Arguments and Labels are those with which an allowed call would run.
+	Arguments json.RawMessage `json:"arguments,omitempty"`
+	Labels    []string        `json:"labels,omitempty"`
 }
 
 func (e policyExplanation) detail() string {
@@ -178,5 +197,11 @@ func (e policyExplanation) writeText(b *strings.Builder) {
 		fmt.Fprintf(b, "  rule: %s (%s:%d)\n", e.Rule, e.File, e.Line)
 	case e.Rule != "":
 		fmt.Fprintf(b, "  rule: %s (--allow)\n", e.Rule)
+	}
+	if e.Arguments != nil {
+		fmt.Fprintf(b, "  runs with: %s\n", e.Arguments)
+	}
+	if len(e.Labels) > 0 {
+		fmt.Fprintf(b, "  its response is held until the task has met: %s\n", list(e.Labels))
 	}
 }

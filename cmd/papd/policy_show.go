@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -39,6 +40,9 @@ type policySummary struct {
 	State        string             `json:"state"`
 	Version      uint32             `json:"version"`
 	Capabilities []policyCapability `json:"capabilities"`
+	Tools        []policyTool       `json:"tools,omitempty"`
+	Tenant       string             `json:"tenant,omitempty"`
+	Inputs       []string           `json:"inputs,omitempty"`
 	Deny         []string           `json:"deny,omitempty"`
 	Quiet        []string           `json:"quiet,omitempty"`
 	Ratchet      []policyState      `json:"ratchet,omitempty"`
@@ -58,6 +62,12 @@ type policyCapability struct {
 	Preset       bool     `json:"preset,omitempty"`
 	AllowPrivate bool     `json:"allow_private,omitempty"`
 	AllowECH     bool     `json:"allow_ech,omitempty"`
+}
+
+type policyTool struct {
+	Name string   `json:"name"`
+	Live bool     `json:"live"`
+	Rule []string `json:"rule"`
 }
 
 type policyState struct {
@@ -80,8 +90,23 @@ func summarisePolicy(t *policy.Template, state ratchet.State) policySummary {
 			AllowPrivate: slices.ContainsFunc(c.To, func(d policy.Destination) bool { return d.AllowPrivate }),
 		})
 	}
-	for _, r := range t.Ratchet.Rules {
-		s.Ratchet = append(s.Ratchet, policyState{r.Name, r.After, t.Names(r.Keep)})
+	for _, r := range t.Tools {
+		s.Tools = append(s.Tools, policyTool{r.Name, r.Deny || r.KeptIn(state), r.Describe()})
+	}
+	if s.Tenant = t.Tenant; t.Inputs != nil {
+		for _, known := range t.Inputs.Paths {
+			s.Inputs = append(s.Inputs, known.Path+": "+list(known.Labels))
+		}
+		s.Inputs = append(s.Inputs, "any other: "+cmp.Or(strings.Join(t.Inputs.Unknown, ", "), "refused"))
+	}
+	for i, r := range t.Ratchet.Rules {
+		keep := t.Names(r.Keep)
+		for _, tool := range t.Tools {
+			if tool.KeptIn(ratchet.State{Entered: 1 << i}) {
+				keep = append(keep, tool.Name)
+			}
+		}
+		s.Ratchet = append(s.Ratchet, policyState{r.Name, r.After, keep})
 	}
 	return s
 }
@@ -114,6 +139,16 @@ func (s policySummary) writeText(b *strings.Builder) {
 			section("", "  "+to)
 		}
 	}
+	for _, tool := range s.Tools {
+		section("tool", policyCapability{Name: tool.Name, Live: tool.Live}.heading())
+		for _, clause := range tool.Rule {
+			section("", "  "+clause)
+		}
+	}
+	if s.Tenant != "" {
+		section("tenant", s.Tenant)
+	}
+	section("inputs", s.Inputs...)
 	section("deny", s.Deny...)
 	section("quiet", s.Quiet...)
 	for _, r := range s.Ratchet {

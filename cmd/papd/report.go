@@ -23,6 +23,9 @@ var explanations = map[event.Reason]string{
 	event.Inbound:          "a call from outside the task; see listen",
 	event.SocketKind:       "only TCP and UDP are possible",
 	event.PrivateAddress:   "it resolves to a private address; a template's rule can say allow_private: true",
+	event.BadArguments:     "its arguments are outside the rule",
+	event.NotGranted:       "the rule's \"allow\" does not list that",
+	event.BadRule:          "the rule names what the server does not have; see papd tool list",
 	event.ForbiddenAddress: "it resolves to a loopback, link-local or this host's own address",
 }
 

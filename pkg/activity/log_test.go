@@ -152,6 +152,8 @@ func TestEveryFieldTellsEventsApart(t *testing.T) {
 				continue
 			case kind == reflect.String:
 				field.SetString("x")
+			case kind == reflect.Slice && field.Type().Elem().Kind() == reflect.Uint8:
+				field.SetBytes([]byte("1"))
 			case kind == reflect.Slice:
 				field.Set(reflect.ValueOf([]string{"x"}))
 			default:

@@ -70,6 +70,8 @@ func (t *task) meet(m meeting) (*client.Transition, error) {
 		return &client.Transition{Task: t.describe()}, nil
 	}
 
+	err := fault("noted")
+
 	// Every member and helper is narrowed before anything slower is done for any.
 	all := slices.Clip(g.members)
 	for _, p := range g.helpers {
@@ -81,9 +83,8 @@ func (t *task) meet(m meeting) (*client.Transition, error) {
 		member.narrow()
 	}
 	var closed int
-	var err error
-	if g.harness != nil && g.harness != m.fenced {
-		err = g.harness.fence(g.labels)
+	if err = errors.Join(err, fault("narrowed")); g.harness != nil && g.harness != m.fenced {
+		err = errors.Join(err, g.harness.fence(g.labels))
 	}
 	for i, member := range all {
 		err = errors.Join(err, member.kernel.CutRevoked())
@@ -93,13 +94,14 @@ func (t *task) meet(m meeting) (*client.Transition, error) {
 			cut[0] += cut[i]
 		}
 	}
+	err = errors.Join(err, fault("cut"))
 	for i, member := range g.members {
 		if err == nil && member.ended == "" {
 			err = member.recordTransition(m, cut[i])
 		}
 	}
-	if err == nil {
-		err = t.daemon.store.AddLabel(t.rootID(), label)
+	if err = errors.Join(err, fault("logged")); err == nil {
+		err = errors.Join(t.daemon.store.AddLabel(t.rootID(), label), fault("recorded"))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the task is narrowed, but the transition is not acknowledged; repeat it: %w", err)

@@ -124,7 +124,6 @@ func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"egres: {}":                            `t.yaml:1: unknown key "egres"; did you mean "egress"?`,
 		"version: 2":                           later,
-		"tools: {}":                            "t.yaml:1: tools: " + later,
 		"mode: observe":                        later,
 		"mode: enforcing":                      `did you mean "enforce"`,
 		"egress: {a: {to: a.x, methods: GET}}": "methods: " + later,

@@ -62,9 +62,6 @@ func (p *parser) tool(e strictyaml.Entry) *Tool {
 	}
 
 	readTarget(r, f)
-	if r.Deny {
-		r.Operation = event.Call
-	}
 	r.When, r.During = readCondition(f["when"]), readWindow(f["during"])
 	if text, ok := f["max_calls"].Text(); ok {
 		if r.MaxCalls, _ = strconv.Atoi(text); r.MaxCalls < 1 {

@@ -20,9 +20,9 @@ func TestState(t *testing.T) {
 	}{
 		{nil, ratchet.State{Name: "baseline", Version: 1, Live: 0b1111, Labels: []string{}}},
 		{[]string{"another template's"}, ratchet.State{Name: "baseline", Version: 1, Live: 0b1111, Labels: []string{}}},
-		{[]string{"secret", "Secret"}, ratchet.State{Name: "offline", Version: 2, Live: 0b0110, Labels: []string{"secret"}}},
-		{[]string{"personal"}, ratchet.State{Name: "restricted+offline", Version: 2, Live: 0b0010, Labels: []string{"personal"}}},
-		{[]string{"secret", "protected"}, ratchet.State{Name: "restricted+offline", Version: 3, Live: 0b0010, Labels: []string{"protected", "secret"}}},
+		{[]string{"secret", "Secret"}, ratchet.State{Name: "offline", Version: 2, Live: 0b0110, Entered: 0b10, Labels: []string{"secret"}}},
+		{[]string{"personal"}, ratchet.State{Name: "restricted+offline", Version: 2, Live: 0b0010, Entered: 0b11, Labels: []string{"personal"}}},
+		{[]string{"secret", "protected"}, ratchet.State{Name: "restricted+offline", Version: 3, Live: 0b0010, Entered: 0b11, Labels: []string{"protected", "secret"}}},
 	} {
 		for range 2 {
 			if got := machine.State(test.labels); !reflect.DeepEqual(got, test.want) {

@@ -64,7 +64,20 @@ type Machine struct {
 // NewMachine furnishes the host. Etc replaces files in /etc, by name.
 func (n *Network) NewMachine(etc map[string]string) *Machine {
 	n.t.Helper()
-	papd := Binary(n.t)
+	return n.newMachine(Binary(n.t), etc)
+}
+
+// NewSubvertedMachine has the build of papd that is only for tests. Its harness
+// ignores the ratchet, and its daemon obeys $PAPD_FAULT.
+func (n *Network) NewSubvertedMachine() *Machine {
+	n.t.Helper()
+	papd, err := subverted()
+	Check(n.t, err)
+	return n.newMachine(papd, nil)
+}
+
+func (n *Network) newMachine(papd string, etc map[string]string) *Machine {
+	n.t.Helper()
 	dir, err := os.MkdirTemp("", "papd-lab-")
 	Check(n.t, err)
 	n.t.Cleanup(func() { Check(n.t, os.RemoveAll(dir)) })

@@ -45,15 +45,22 @@ var build = sync.OnceValues(func() (string, error) {
 	if path := os.Getenv("PAPD_BIN"); path != "" {
 		return filepath.Abs(path)
 	}
-	path := filepath.Join(buildDir, "papd")
+	return buildWith("")
+})
+
+// subverted is a papd with faults to inject, whose harness ignores the ratchet.
+var subverted = sync.OnceValues(func() (string, error) { return buildWith("subverted") })
+
+func buildWith(tags string) (string, error) {
+	path := filepath.Join(buildDir, "papd"+tags)
 	race, cgo := "-race=false", "CGO_ENABLED=0"
 	if os.Getenv("PAPD_RACE") != "" {
 		race, cgo = "-race", "CGO_ENABLED=1"
 	}
-	cmd := exec.Command("go", "build", race, "-buildvcs=false", "-o", path, "github.com/papd/papd/cmd/papd")
+	cmd := exec.Command("go", "build", race, "-tags="+tags, "-buildvcs=false", "-o", path, "github.com/papd/papd/cmd/papd")
 	cmd.Env = append(os.Environ(), cgo)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build papd: %w\n%s", err, output)
 	}
 	return path, os.Chmod(path, 0o755)
-})
+}

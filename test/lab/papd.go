@@ -104,9 +104,12 @@ func (p *Papd) Install(name, text string) {
 }
 
 // Start starts the daemon and waits until it is ready.
-func (p *Papd) Start() {
+func (p *Papd) Start() { p.StartWith() }
+
+// StartWith is Start with NAME=VALUE pairs added to the daemon's environment.
+func (p *Papd) StartWith(env ...string) {
 	p.t.Helper()
-	p.Daemon = p.Command("serve", "--config", p.Config).Start()
+	p.Daemon = p.Command("serve", "--config", p.Config).With(env...).Start()
 	p.Daemon.WaitUntil("answer to papd task list", func() bool {
 		conn, err := net.Dial("unix", p.Socket) // far cheaper than a process
 		return err == nil && conn.Close() == nil && p.Run("task", "list").Status == 0

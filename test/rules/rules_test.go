@@ -39,12 +39,12 @@ func eachFile(t *testing.T, suffix string, visit func(path, text string)) {
 
 // A package imports only those in earlier rows.
 var layers = [][]string{
-	{"event", "ratchet", "strictyaml"},
-	{"policy"},
+	{"event", "ratchet", "rawjson", "strictyaml"},
+	{"mcp", "policy"},
 	{"activity", "cgroup", "island", "registry", "resolver", "sandbox", "systemd"},
-	{"container", "egress", "state"},
-	{"client"},
-	{"config"},
+	{"container", "egress", "state", "upstream"},
+	{"client", "link"},
+	{"bridge", "config", "harness", "launch"},
 	{"control", "demo", "doctor"},
 }
 
@@ -112,7 +112,7 @@ func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 
 func TestManualHasEveryReason(t *testing.T) {
 	eachFile(t, "docs/log.md", func(path, text string) {
-		for _, reason := range event.Denials() {
+		for _, reason := range slices.Concat(event.Denials(), event.CallDenials()) {
 			if !strings.Contains(text, "| `"+string(reason)+"` |") {
 				t.Errorf("%s lacks %s", path, reason)
 			}
