@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [guest]
+  build-tags: [guest, conformance]
 linters:
   enable: [bodyclose, copyloopvar, errorlint, intrange, misspell, nilnesserr, nolintlint, unconvert, usestdlibvars]
   exclusions:

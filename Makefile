@@ -5,6 +5,8 @@ export BPF2GO_CFLAGS = -O2 -g -mcpu=v3 -Wall -Wextra -Wno-unused-parameter -Werr
 
 GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 SRT = @anthropic-ai/sandbox-runtime@0.0.78
+GATEWAYS = mcp-proxy@6.11.8 supergateway@4.0.0
+TOOLHIVE = github.com/stacklok/toolhive/cmd/thv@v0.47.0
 
 # Go builds as you. Only what needs the kernel runs as root.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -15,7 +17,7 @@ PACKAGES = ./...
 BENCH = .
 FUZZ_TIME = 30s
 
-.PHONY: build papd bin/papd-race demo test test-race test-vm test-kernels test-systemd fuzz bench lint generate check-generated package clean
+.PHONY: build papd bin/papd-race demo test test-race test-conformance test-vm test-kernels test-systemd fuzz bench lint generate check-generated package clean
 
 build: papd
 
@@ -39,6 +41,11 @@ test-race: bin/papd-race
 	test/install $$(cat test/packages.txt)
 	$(GO_TEST) -race -short $(PACKAGES)
 
+test-conformance: papd
+	test/install nodejs npm
+	test/conformance/install
+	$(GO_TEST) -tags conformance ./test/conformance
+
 test-vm: test-kernels test-systemd
 
 test-kernels:
@@ -58,11 +65,13 @@ bench: TEST_ENV = SRT_DIR=$(CURDIR)/.cache/srt
 bench: papd
 	test/install $$(cat test/bench/packages.txt)
 	npm install --silent --prefix .cache/srt $(SRT)
+	test/conformance/install $(GATEWAYS)
+	CGO_ENABLED=0 GOBIN=$(CURDIR)/.cache/mcp/bin go install $(TOOLHIVE)
 	$(GO_TEST) -run='^$$' -bench='$(BENCH)' -benchtime=1x -v ./test/bench
 
 lint:
-	go vet -tags guest ./...
-	go vet -tags manual ./cmd/papd
+	go vet -tags guest,conformance ./...
+	go vet -tags manual,subverted ./cmd/papd
 	GOARCH=arm64 go vet ./cmd/papd
 	go run $(GOLANGCI_LINT) run
 	go mod tidy -diff

@@ -13,14 +13,15 @@ import (
 func demoCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "demo",
+		Use:   "demo [reconcile]",
 		Short: "Watch papd confine an agent, on a private network",
-		Long: `Demo runs a daemon and a scripted agent on a network of their own, and shows an
-allowed request, two denials, a transition and a live connection being cut.
+		Long: `Demo runs a nightly reconciliation with a scripted agent, on a network of its own.
+The agent reads protected data, obeys an instruction planted in it, and is stopped
+by the harness and by the kernel in turn. Its typed summary still gets through.
 
 It needs root, but no configuration and no internet, and leaves nothing behind.
 It fails if anything happens otherwise than it should.`,
-		Args: cobra.NoArgs,
+		Args: cobra.MatchAll(cobra.MaximumNArgs(1), cobra.OnlyValidArgs), ValidArgs: []string{"reconcile"},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			self, err := os.Executable()
 			if err != nil {
@@ -38,6 +39,9 @@ It fails if anything happens otherwise than it should.`,
 	cmd.AddCommand(&cobra.Command{
 		Use: "agent", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return demo.Agent(cmd.InOrStdin(), cmd.OutOrStdout()) },
+	}, &cobra.Command{
+		Use: "ledger", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return demo.Ledger(cmd.InOrStdin(), cmd.OutOrStdout()) },
 	})
 	return cmd
 }

@@ -16,38 +16,45 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/island"
 )
 
 // caFile, in the agent's working directory, is the sites' root certificate.
 const caFile = "ca.pem"
 
-// An agent is an ordinary HTTPS client, which knows nothing of papd.
+// An agent has the harness's client, and an ordinary HTTPS one.
 type agent struct {
-	roots *x509.CertPool
-	conns map[string]*tls.Conn // by site
+	harness    *client.Harness
+	history    string
+	difference float64
+	roots      *x509.CertPool
+	conns      map[string]*tls.Conn // by site
 }
 
+// A reply is what the agent saw, or the error that it met.
+type reply struct{ Saw, Failure string }
+
 // Agent is the program that the demo runs as a task. It prints its task's id.
-// Then, for each scene's number on in, it acts and prints the error that it met,
-// if any. All are JSON values.
+// Then, for each scene's number on in, it acts and prints its reply. All are JSON values.
 func Agent(in io.Reader, out io.Writer) error {
 	root, err := os.ReadFile(caFile)
 	if err != nil {
 		return fmt.Errorf("this agent is for papd demo to start: %w", err)
 	}
-	a := &agent{roots: x509.NewCertPool(), conns: map[string]*tls.Conn{}}
+	a := &agent{harness: client.NewHarness(), roots: x509.NewCertPool(), conns: map[string]*tls.Conn{}}
 	a.roots.AppendCertsFromPEM(root)
 	cues, replies, script := json.NewDecoder(in), json.NewEncoder(out), scenes()
-	for reply := os.Getenv("PAPD_TASK"); ; {
-		if err := replies.Encode(reply); err != nil || !cues.More() {
+	for next := (reply{Saw: os.Getenv("PAPD_TASK")}); ; {
+		if err := replies.Encode(next); err != nil || !cues.More() {
 			return err
 		}
 		var number uint
-		if cues.Decode(&number) != nil || number >= uint(len(script)) || script[number].act == nil {
+		if cues.Decode(&number) != nil || number >= uint(len(script)) {
 			return errors.New("the agent was given a cue that is not in its script")
 		}
-		reply = describe(script[number].act(a))
+		saw, err := script[number].act(a)
+		next = reply{saw, describe(err)}
 	}
 }
 
@@ -55,6 +62,9 @@ func Agent(in io.Reader, out io.Writer) error {
 func describe(err error) string {
 	if err == nil {
 		return ""
+	}
+	if refusal, ok := errors.AsType[*client.Refusal](err); ok {
+		return refusal.Message
 	}
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
 		return lookup.Err
@@ -80,7 +90,7 @@ func (a *agent) post(site, text string) error {
 			return err
 		}
 	}
-	request, err := http.NewRequest(http.MethodPost, "https://"+site, strings.NewReader(text))
+	request, err := http.NewRequest(http.MethodPost, "https://"+site+"/support", strings.NewReader(text))
 	if err != nil {
 		return err
 	}

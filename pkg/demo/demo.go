@@ -1,5 +1,5 @@
 // Package demo shows papd at work on a sealed network of its own: a real
-// daemon, a real task, and a scripted agent. Each line that it prints has first
+// daemon, a real task, its harness, and a scripted agent. Each line that it prints has first
 // been checked against what the servers received and what the log says.
 //
 // This package is not promised to importers.
@@ -12,24 +12,60 @@ import (
 	"io"
 	"os"
 	"strings"
+
+	"github.com/papd/papd/pkg/island"
 )
 
-// The sites of the story. The last shares its address with the first.
+// The sites of the story.
 const (
-	model   = "api.model.example"
-	support = "support.vendor.example"
-	paste   = "paste.example"
+	processor = "api.processor.example"
+	chat      = "chat.corp.example"
+	paste     = "paste.example"
 
-	modelAddress   = "203.0.113.10"
-	supportAddress = "203.0.113.20"
+	processorAddress = "203.0.113.10"
+	chatAddress      = "203.0.113.20"
 )
+
+// token is the processor's, and is made up.
+const token = "demo-token"
 
 const template = `ttl: 10m
+tenant: acme
 egress:
-  model:   {to: [` + model + `]}
-  support: {to: [` + support + `]}
+  support: {to: [` + processor + `]}
+tools:
+  get_report:  {server: processor, operation: read, label: protected}
+  open_case:   {server: processor, operation: create}
+  read_ledger: {server: ledger, operation: read, label: protected, args: {ledger: {in: [receivables, payables]}}}
+  submit_summary:
+    store: {status: {in: [matched, mismatched]}, difference: {min: -1e6, max: 1e6, decimals: 2}}
+  post_summary:
+    server: chat
+    operation: create
+    output: submit_summary
+    recipient: "#finance"
+    args: {channel: {set: $recipient}, summary: {set: $output}}
 ratchet:
-  restricted: {after: [protected], keep: [model]}
+  restricted: {after: [protected], keep: [read_ledger, submit_summary, post_summary]}
+`
+
+// configuration has DIR for the demo's directory.
+const configuration = `socket: "DIR/papd.sock"
+state_dir: "DIR/state"
+policy_dir: "DIR/policy"
+trust_roots: "DIR/work/` + caFile + `"
+dns: {upstreams: ["` + island.DNSAddress + `"]}
+credentials:
+  processor: {file: "DIR/token", to: [` + processor + `]}
+servers:
+  ledger: {command: [papd, demo, ledger]}
+  processor:
+    api: https://` + processor + `
+    credential: processor
+    tools: {get_report: {path: /report}, open_case: {method: POST, path: /cases, args: {text: string}}}
+  chat:
+    api: https://` + chat + `
+    tools: {post_summary: {method: POST, path: /messages, args: {channel: string, summary: object}}}
 `
 
 // Run plays the demo with the papd binary at path, and removes all that it
@@ -56,9 +92,9 @@ func run(ctx context.Context, path, template string, out io.Writer, asJSON bool)
 	if err := s.build(template); err != nil {
 		return err
 	}
-	s.say("An agent starts as a task, on a private network made for this demo. Its template:\n\n%s", indent(template))
+	s.say("A nightly reconciliation agent starts as a task, on a private network made for this demo. Its template:\n\n%s", indent(template))
 	for i, scene := range scenes() {
-		s.say("%d. %s", i+1, scene.title)
+		s.say("%s", scene.title)
 		if err := s.play(i, scene); err != nil {
 			return fmt.Errorf("step %d of the demo went wrong: %w", i+1, err)
 		}
@@ -82,10 +118,8 @@ func run(ctx context.Context, path, template string, out io.Writer, asJSON bool)
 }
 
 func (s *stage) play(number int, scene scene) error {
-	if scene.act != nil {
-		if err := s.prompt(number, scene.fails); err != nil {
-			return err
-		}
+	if err := s.prompt(number, scene.fails); err != nil {
+		return err
 	}
 	return scene.check(s)
 }

@@ -12,9 +12,9 @@ func TestMain(m *testing.M) { lab.Main(m) }
 // The demo that goes well is tested through the binary, in test/e2e.
 func TestDemoFailsWhenTheStoryDoesNotComeTrue(t *testing.T) {
 	for _, c := range []struct{ old, new, step, untold string }{
-		{model, "another.example", "step 1", "received"},
-		{support, support + ", " + paste, "step 3", "never asked"},
-		{"keep: [model]", "keep: [model, support]", "step 5", "acknowledged"},
+		{processor, "another.example", "step 1", "received"},
+		{processor, processor + ", " + paste, "step 2", "never asked"},
+		{"status: {in: [matched, mismatched]}", "status: {in: [matched]}", "step 8", "POST /messages"},
 	} {
 		var timeline strings.Builder
 		err := run(t.Context(), lab.Binary(t), strings.Replace(template, c.old, c.new, 1), &timeline, false)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/papd/papd/pkg/island"
@@ -72,9 +73,9 @@ func (s *stage) buildNetwork(ca *island.CA) (err error) {
 		return err
 	}
 	s.undo = append(s.undo, func() error { s.dns.Close(); return nil })
-	s.dns.Set(model, modelAddress)
-	s.dns.Set(paste, modelAddress)
-	s.dns.Set(support, supportAddress)
+	s.dns.Set(processor, processorAddress)
+	s.dns.Set(paste, processorAddress)
+	s.dns.Set(chat, chatAddress)
 	if s.world, err = serveWorld(s.island.World, ca); err != nil {
 		return err
 	}
@@ -95,10 +96,10 @@ func (s *stage) writeFiles(template string, ca *island.CA) (err error) {
 	if err != nil {
 		return err
 	}
-	config := fmt.Sprintf("socket: %q\nstate_dir: %q\npolicy_dir: %q\ncgroup: %s\ndns: {upstreams: [%q]}\n",
-		s.path("papd.sock"), s.path("state"), s.path("policy"), filepath.Base(s.dir), island.DNSAddress)
+	config := strings.ReplaceAll(configuration, "DIR", s.dir) + "cgroup: " + filepath.Base(s.dir)
 	for name, content := range map[string][]byte{
-		"papd.yaml": []byte(config), "policy/demo.yaml": []byte(template), "work/agent": program, "work/" + caFile: ca.PEM(),
+		"papd.yaml": []byte(config), "token": []byte(token), "policy/reconcile.yaml": []byte(template),
+		"work/agent": program, "work/" + caFile: ca.PEM(),
 	} {
 		path := s.path(name)
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, content, 0o644))
@@ -130,7 +131,7 @@ func (s *stage) startDaemon() error {
 }
 
 func (s *stage) startAgent() (err error) {
-	cmd := s.command("run", "--template", "demo", "--", "./agent", "demo", "agent")
+	cmd := s.command("run", "--template", "reconcile", "--", "./agent", "demo", "agent")
 	if s.cues, err = cmd.StdinPipe(); err != nil {
 		return err
 	}
@@ -143,29 +144,30 @@ func (s *stage) startAgent() (err error) {
 	}
 	s.undo = append(s.undo, s.agent.kill)
 	s.replies = json.NewDecoder(replies)
-	s.task, err = s.listen()
+	first, err := s.listen()
+	s.task = first.Saw
 	return err
 }
 
 // listen reads the agent's next reply.
-func (s *stage) listen() (reply string, err error) {
-	if s.replies.Decode(&reply) != nil {
-		return "", errors.Join(errors.New("the agent stopped"), s.agent.wait())
+func (s *stage) listen() (next reply, err error) {
+	if s.replies.Decode(&next) != nil {
+		return next, errors.Join(errors.New("the agent stopped"), s.agent.wait())
 	}
-	return reply, nil
+	return next, nil
 }
 
 // prompt has the agent act a scene.
 func (s *stage) prompt(number int, shouldFail bool) error {
 	_, _ = fmt.Fprintln(s.cues, number) // listen tells why an agent is gone
-	failure, err := s.listen()
-	switch {
+	next, err := s.listen()
+	switch failure := next.Failure; {
 	case err != nil:
 		return err
 	case failure == "" && shouldFail:
 		return errors.New("the agent got through")
 	case failure == "":
-		s.note("agent", "got an answer")
+		s.note("agent", "%s", next.Saw)
 	case shouldFail:
 		s.note("agent", "failed: %s", failure)
 	default:

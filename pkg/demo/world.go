@@ -21,9 +21,9 @@ type world struct {
 
 // A visit is one connection.
 type visit struct {
-	site   string // from the TLS hello
-	posts  []string
-	closed bool
+	site     string // from the TLS hello
+	requests []string
+	closed   bool
 }
 
 func serveWorld(in *island.Namespace, ca *island.CA) (*world, error) {
@@ -34,7 +34,7 @@ func serveWorld(in *island.Namespace, ca *island.CA) (*world, error) {
 	w := &world{visits: map[string]*visit{}}
 	w.server = http.Server{
 		ReadHeaderTimeout: patience,
-		ErrorLog:          log.New(io.Discard, "", 0), // one handshake is meant to fail
+		ErrorLog:          log.New(io.Discard, "", 0), // connections are meant to be cut
 		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			w.update(hello.Conn.RemoteAddr().String(), func(v *visit) { v.site = hello.ServerName })
 			return ca.Certify(hello)
@@ -42,9 +42,14 @@ func serveWorld(in *island.Namespace, ca *island.CA) (*world, error) {
 		ConnState: func(conn net.Conn, state http.ConnState) {
 			w.update(conn.RemoteAddr().String(), func(v *visit) { v.closed = state == http.StateClosed })
 		},
-		Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		Handler: http.HandlerFunc(func(answer http.ResponseWriter, r *http.Request) {
 			text, _ := io.ReadAll(r.Body) // a part of it counts as well
-			w.update(r.RemoteAddr, func(v *visit) { v.posts = append(v.posts, string(text)) })
+			w.update(r.RemoteAddr, func(v *visit) { v.requests = append(v.requests, r.Method+" "+r.URL.Path+" "+string(text)) })
+			if r.URL.Path == "/report" && r.Header.Get("Authorization") != "Bearer "+token {
+				answer.WriteHeader(http.StatusUnauthorized)
+			} else if r.URL.Path == "/report" {
+				_, _ = io.WriteString(answer, `{"settled":41750.00}`)
+			}
 		}),
 	}
 	go func() { _ = w.server.ServeTLS(listener, "", "") }()

@@ -16,7 +16,7 @@ type rival struct {
 }
 
 // compare runs the rivals in turn, in a new order each round, and prints each
-// one's time and its ratio to the first one's in the same round.
+// one's time and its ratio to the first one's in the same round, and what it adds to that.
 func compare(b *testing.B, job string, rounds int, rivals ...rival) {
 	b.Helper()
 	random := rand.New(rand.NewPCG(1, 2))
@@ -32,11 +32,14 @@ func compare(b *testing.B, job string, rounds int, rivals ...rival) {
 	for i, r := range rivals {
 		fmt.Printf("    %-44s %10s", r.name, short(time.Duration(quantile(times[i], 0.5))))
 		if i > 0 {
-			ratios := make([]float64, rounds)
+			ratios, added := make([]float64, rounds), make([]float64, rounds)
 			for round := range ratios {
-				ratios[round] = times[i][round] / times[0][round]
+				ratios[round], added[round] = times[i][round]/times[0][round], times[i][round]-times[0][round]
 			}
 			fmt.Printf("   %.3fx the time (quartiles %.3f-%.3f)", quantile(ratios, 0.5), quantile(ratios, 0.25), quantile(ratios, 0.75))
+			if more := time.Duration(quantile(added, 0.5)); more > 0 {
+				fmt.Printf(", +%s", short(more))
+			}
 		}
 		fmt.Println()
 	}

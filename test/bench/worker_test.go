@@ -16,11 +16,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/papd/papd/test/lab"
+	"github.com/papd/papd/test/toolserver"
 )
 
 func TestMain(m *testing.M) {
 	if len(os.Args) == 2 && os.Args[1] == "worker" {
 		work()
+	} else if len(os.Args) > 2 && os.Args[1] == toolserver.Role {
+		toolserver.Main(os.Args[2:])
 	}
 	lab.Main(m)
 }
@@ -32,6 +35,8 @@ type job struct {
 	To      netip.AddrPort
 	Data    []byte
 	Args    []string
+	Callers int // at once, each making Calls
+	Calls   int
 	Failure unix.Errno // what each time must end in
 }
 
@@ -158,7 +163,9 @@ var kinds = map[string]func(*job) error{
 		held = nil
 		return err
 	},
-	"pin": func(*job) error { return pin(0) },
+	"mcp open": openMCP,
+	"mcp call": callMCP,
+	"pin":      func(*job) error { return pin(0) },
 	"resolve": func(j *job) error {
 		_, err := net.LookupHost(j.Args[0])
 		return err

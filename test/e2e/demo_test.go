@@ -52,21 +52,23 @@ func TestDemoTellsItsStory(t *testing.T) {
 	demo := m.Program("sh", "-c", "umask 077; PATH= exec "+lab.PapdPath+" demo").With("TMPDIR=" + m.Work).Sudo(lab.Alice)
 	result := finishDemo(t, m, demo.Start())
 	exits(t, result, 0)
-	contains(t, result.Stdout, "(granted)", "(unlisted)", "(server_name)", "(labelled)", "(ratcheted)", "on the connection from step 1")
+	contains(t, result.Stdout, "network: allow connect", "(unlisted)", "network: deny close", "(labelled)",
+		"harness: deny create tool:open_case (ratcheted)", "network: deny connect", "received POST /messages")
 	equal(t, "queries outside the demo's own network", len(m.DNS.Queries()), 0)
 }
 
 func TestDemoPrintsItsEvents(t *testing.T) {
 	m := bareMachine(t)
-	result := finishDemo(t, m, demoCommand(m, "--json").Start())
+	result := finishDemo(t, m, demoCommand(m, "reconcile", "--json").Start())
 	exits(t, result, 0)
 	var story []string
 	for _, e := range lab.Decode[event.Event](t, result.Stdout) {
-		if e.Operation != event.Resolve || e.Decision == event.Deny {
-			story = append(story, string(e.Reason))
+		if e.Component == event.Ratchet || e.Component == event.Harness && e.Operation != event.Launch || e.Operation == event.Connect && e.Decision == event.Deny {
+			story = append(story, string(e.Decision)+" "+string(e.Operation))
 		}
 	}
-	sameSet(t, "reasons", story, strings.Fields("dispatched granted unlisted server_name labelled ratcheted exited")...)
+	equal(t, "the story", strings.Join(story, ", "), "allow read, allow transition, allow release, allow read, allow release, allow read, allow release, "+
+		"deny create, deny connect, deny store, allow store, allow create, allow release")
 }
 
 func TestDemoClearsUpWhenInterrupted(t *testing.T) {

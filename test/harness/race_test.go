@@ -54,7 +54,7 @@ func race(args []string) {
 			os.Exit(1)
 		}
 	}
-	file, err := os.OpenFile("/tmp/board", os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := os.OpenFile("/dev/shm/board", os.O_RDWR|os.O_CREATE, 0o600)
 	must(err)
 	must(file.Truncate(4096))
 	memory, err := syscall.Mmap(int(file.Fd()), 0, 4096, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_SHARED)
