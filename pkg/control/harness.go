@@ -153,7 +153,10 @@ func startHarness(root *task) (_ *harness, err error) {
 	defer far.Close()
 	h := &harness{root: root, conn: conn, silent: make(chan struct{}), fenced: make(chan uint64, 1), known: map[string]*task{}}
 	if h.process, err = h.addHelper("harness", remote); err == nil {
-		err = h.process.run(&launch.Job{Command: []string{sandbox.Program, link.Command}, User: harnessUser, Dir: "/"}, far, far, "")
+		// A call passes through several goroutines, and waking a thread for each costs more
+		// than the call. One core is also all that a task can make its harness take.
+		tuning := map[string]string{"GOMAXPROCS": "1", "GOGC": "300", "GOMEMLIMIT": "96MiB"}
+		err = h.process.run(&launch.Job{Command: []string{sandbox.Program, link.Command}, User: harnessUser, Dir: "/", Env: tuning}, far, far, "")
 	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

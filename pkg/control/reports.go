@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -36,7 +35,7 @@ func (h *harness) listen() {
 	open := make(chan struct{}, maxQuestions)
 	for lines.Scan() && len(open) < maxQuestions {
 		report := new(link.Report)
-		if json.Unmarshal(lines.Bytes(), report) != nil || !d.begin() {
+		if report.Unmarshal(lines.Bytes()) != nil || !d.begin() {
 			break
 		}
 		switch {

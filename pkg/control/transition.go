@@ -162,8 +162,9 @@ func (t *task) recordTransition(m meeting, closed int) error {
 	at := slices.Index(labels, label)
 	e := t.event(event.Ratchet, event.Transition, label, event.Labelled, uint32(at+2))
 	e.Labels, e.Removed = []string{label}, t.template.Names(t.liveAfter(labels[:at])&^t.liveAfter(labels[:at+1]))
-	for _, tool := range t.template.Tools {
-		if t.template.ToolIsLive(tool, labels[:at]) && !t.template.ToolIsLive(tool, labels[:at+1]) {
+	kept := t.template.LiveTools(labels[:at+1])
+	for _, tool := range t.template.LiveTools(labels[:at]) {
+		if !slices.Contains(kept, tool) {
 			e.Removed = append(e.Removed, tool.Name)
 		}
 	}

@@ -81,6 +81,7 @@ func (h *harness) call(ctx context.Context, a *agent, r *request) (mcp.Message, 
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		delete(h.calls, c)
+		h.idle.Reset(idleAfter)
 	}()
 	if c.ruling.Rule.Store {
 		return c.store()

@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"sync"
@@ -13,7 +12,7 @@ import (
 
 const (
 	// reportDelay lets the events of reads share a write, and stay off a call's path.
-	reportDelay = 2 * time.Millisecond
+	reportDelay = 5 * time.Millisecond
 	// answerWait is how long the daemon has for a question.
 	answerWait = 10 * time.Second
 )
@@ -45,7 +44,7 @@ func newDaemon(conn *link.Conn) *daemon {
 
 // report sends in order. With now it says whether the daemon has been given the report.
 func (d *daemon) report(r *link.Report, now bool) bool {
-	line, err := json.Marshal(r)
+	line, err := r.Marshal()
 	if err != nil || len(line) >= link.MaxReport {
 		return false
 	}

@@ -17,6 +17,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -34,6 +35,7 @@ const (
 	// clientWait is how long a client may take to send a request, or each part of
 	// a response to be read.
 	clientWait = 10 * time.Second
+	idleAfter  = time.Second
 )
 
 // A harness is the process's state.
@@ -43,6 +45,7 @@ type harness struct {
 	servers map[string]*server // fixed once the root task is known
 	setup   *link.Setup
 	clients clients
+	idle    *time.Timer // gives memory back once calls have stopped
 
 	// mu orders decisions with fences.
 	mu    sync.Mutex
@@ -88,6 +91,7 @@ func Run(conn *link.Conn) error {
 		daemon: newDaemon(conn), door: newDoor(),
 		tasks: map[string]*task{}, acknowledged: map[string]bool{}, calls: map[*call]struct{}{},
 	}
+	h.idle = time.AfterFunc(time.Hour, debug.FreeOSMemory)
 	front := h.front()
 	go func() { _ = front.Serve(h.door) }() // the door never fails
 	defer h.daemon.flush()

@@ -22,7 +22,7 @@ type offer struct {
 // and then by name, and what is wrong with the rest.
 func (h *harness) list(ctx context.Context, a *agent, kind policy.Kind, listing *upstream.Listing) (offers []offer, problems []string) {
 	labels, root := h.currentLabels(), a.root().template
-	rules := slices.DeleteFunc(slices.Clone(root.Tools), func(r *policy.Tool) bool { return r.Kind != kind || !root.ToolIsLive(r, labels) })
+	rules := slices.DeleteFunc(root.LiveTools(labels), func(r *policy.Tool) bool { return r.Kind != kind })
 	catalogs, problems := h.fetchLists(ctx, a, rules, a.template.Servers(labels), listing)
 	seen := map[string]bool{}
 	for _, rule := range rules {

@@ -77,6 +77,7 @@ func reach(socket string) (*link.Conn, error) {
 	defer far.Close()
 	cmd := exec.Command("/proc/self/exe", Command)
 	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.SysProcAttr = "papd", "/", far, &syscall.SysProcAttr{Setsid: true}
+	cmd.Env = append(os.Environ(), "GOMAXPROCS=1") // it starts sooner
 	if err := cmd.Start(); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}

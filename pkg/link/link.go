@@ -6,6 +6,9 @@
 package link
 
 import (
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/rawjson"
@@ -80,6 +83,15 @@ type Report struct {
 	Store  *Result  `json:"store,omitempty"`
 	Fetch  *Result  `json:"fetch,omitempty"`
 }
+
+// Marshal returns the report's line, without its end. There are two for each call,
+// and this encoder takes half the time of the standard one.
+func (r *Report) Marshal() ([]byte, error) {
+	return json.Marshal(r, jsontext.AllowInvalidUTF8(true), json.OmitZeroStructFields(true))
+}
+
+// Unmarshal undoes Marshal.
+func (r *Report) Unmarshal(line []byte) error { return json.Unmarshal(line, r) }
 
 // A Meeting is a label, and where it was found.
 type Meeting struct {

@@ -82,14 +82,14 @@ func (a *Argument) check(value rawjson.Value, own standIns) (result fit, must st
 		}
 	}
 	if a.In != nil {
-		var allowed []string
-		var sameType, same bool
-		for _, item := range a.In {
-			item = own.resolve(item)
-			allowed = append(allowed, string(item))
-			sameType, same = sameType || typeOf(item) == typeOf(value), same || sameValue(item, value)
+		if !slices.ContainsFunc(a.In, func(item rawjson.Value) bool { return sameValue(own.resolve(item), value) }) {
+			var allowed []string
+			sameType := false
+			for _, item := range a.In {
+				allowed, sameType = append(allowed, string(own.resolve(item))), sameType || typeOf(own.resolve(item)) == typeOf(value)
+			}
+			require(sameType, false, "one of %.200s", strings.Join(allowed, ", "))
 		}
-		require(sameType, same, "one of %.200s", strings.Join(allowed, ", "))
 	}
 	if n := number(value); a.Min != nil || a.Max != nil || a.Decimals >= 0 {
 		require(n != nil, true, "a number")
@@ -147,6 +147,8 @@ func sameValue(a, b rawjson.Value) bool {
 		return false
 	} else if n := number(a); n != nil {
 		return n.Cmp(number(b)) == 0
+	} else if text, isText := rawjson.Text(a); isText {
+		return text == rawjson.Plain(b)
 	}
 	a, errA := rawjson.Canonical(a)
 	b, errB := rawjson.Canonical(b)

@@ -92,8 +92,8 @@ func (t *Template) Outlets(labels []string) []Outlet {
 		}
 		outlets = append(outlets, Outlet{c.Name, to, "anything"})
 	}
-	for _, r := range t.Tools {
-		if r.Store || !t.ToolIsLive(r, labels) {
+	for _, r := range t.LiveTools(labels) {
+		if r.Store {
 			continue
 		}
 		to := "the server " + r.Server

@@ -115,17 +115,22 @@ func globMatches(pattern, name string) bool {
 // KeptIn reports whether every entered state keeps the rule.
 func (r *Tool) KeptIn(state ratchet.State) bool { return state.Entered&^r.keptBy == 0 }
 
-// Parent returns the template of a sub-task's parent, or nil.
-func (t *Template) Parent() *Template { return t.parent }
-
-// ToolIsLive reports whether labels leave the task a rule of its template.
-func (t *Template) ToolIsLive(r *Tool, labels []string) bool {
-	if r.Deny || !r.KeptIn(t.Ratchet.State(labels)) {
-		return false
+// LiveTools returns the rules of its template that labels leave a task.
+func (t *Template) LiveTools(labels []string) (live []*Tool) {
+	if len(t.Tools) == 0 {
+		return nil
 	}
-	return t.parent == nil || slices.ContainsFunc(t.parent.Tools, func(wider *Tool) bool {
-		return wider.covers(r) && t.parent.ToolIsLive(wider, labels)
-	})
+	var wider []*Tool
+	if t.parent != nil {
+		wider = t.parent.LiveTools(labels)
+	}
+	state := t.Ratchet.State(labels)
+	for _, r := range t.Tools {
+		if !r.Deny && r.KeptIn(state) && (t.parent == nil || slices.ContainsFunc(wider, func(w *Tool) bool { return w.covers(r) })) {
+			live = append(live, r)
+		}
+	}
+	return live
 }
 
 // covers reports whether a sub-task's rule is about the same thing. Its calls are
@@ -136,9 +141,10 @@ func (r *Tool) covers(sub *Tool) bool {
 
 // ToolNames returns the tool capabilities that labels leave, and those that they remove.
 func (t *Template) ToolNames(labels []string) (live, removed []string) {
+	left := t.LiveTools(labels)
 	for _, r := range t.Tools {
-		if t.ToolIsLive(r, labels) {
-			live = append(live, r.Name)
+		if len(left) > 0 && left[0] == r {
+			live, left = append(live, r.Name), left[1:]
 		} else if !r.Deny {
 			removed = append(removed, r.Name)
 		}
@@ -148,8 +154,8 @@ func (t *Template) ToolNames(labels []string) (live, removed []string) {
 
 // Servers returns the servers of the rules that labels leave, in the template's order.
 func (t *Template) Servers(labels []string) (servers []string) {
-	for _, r := range t.Tools {
-		if r.Server != "" && !slices.Contains(servers, r.Server) && t.ToolIsLive(r, labels) {
+	for _, r := range t.LiveTools(labels) {
+		if r.Server != "" && !slices.Contains(servers, r.Server) {
 			servers = append(servers, r.Server)
 		}
 	}

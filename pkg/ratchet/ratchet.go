@@ -61,16 +61,26 @@ func (m Machine) Labels() []string {
 // State returns the state of a task that has met labels. It ignores those that
 // m doesn't know, because the tasks of a graph share labels but not templates.
 func (m Machine) State(labels []string) State {
-	met := slices.DeleteFunc(labelSet(labels), func(label string) bool { return !m.Knows(label) })
-	state := State{Name: Baseline, Version: 1 + uint32(len(met)), Live: m.All, Labels: met}
+	given := labelSet(labels)
+	known := make([]bool, len(given))
+	state := State{Name: Baseline, Live: m.All, Labels: given[:0]}
 	var entered []string
 	for i, r := range m.Rules {
-		if slices.ContainsFunc(met, r.enteredBy) {
-			state.Entered |= 1 << i
-			entered = append(entered, r.Name)
-			state.Live &= r.Keep
+		for _, after := range r.After {
+			if at, found := slices.BinarySearch(given, strings.ToLower(after)); found {
+				known[at], state.Entered = true, state.Entered|1<<i
+			}
+		}
+		if state.Entered&(1<<i) != 0 {
+			entered, state.Live = append(entered, r.Name), state.Live&r.Keep
 		}
 	}
+	for i, label := range given {
+		if known[i] {
+			state.Labels = append(state.Labels, label)
+		}
+	}
+	state.Version = 1 + uint32(len(state.Labels))
 	if len(entered) > 0 {
 		state.Name = strings.Join(entered, "+")
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -28,14 +29,37 @@ type Member struct {
 // An Object is a JSON object whose names are distinct. No method changes it.
 type Object []Member
 
-// lenient reads what other programs write. It aliases text.
-func lenient(text []byte) *jsontext.Decoder {
-	return jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+// A reader decodes a text in place. A call takes a dozen, so they are used again.
+type reader struct {
+	jsontext.Decoder
+	text bytes.Buffer
+}
+
+var readers = sync.Pool{New: func() any { return new(reader) }}
+
+var (
+	// lenient reads what other programs write. Neither looks for duplicates itself.
+	lenient = []jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)}
+	strict  = lenient[:1]
+)
+
+func read(text []byte, options []jsontext.Options) *reader {
+	r := readers.Get().(*reader)
+	r.text = *bytes.NewBuffer(text)
+	r.Reset(&r.text, options...)
+	return r
+}
+
+func (r *reader) close() {
+	r.text = bytes.Buffer{}
+	r.Reset(&r.text)
+	readers.Put(r)
 }
 
 // items visits what an object or array holds: for an object, names and values by turns.
 func items(text []byte, kind jsontext.Kind, what string, visit func(Value)) error {
-	decoder := lenient(text)
+	decoder := read(text, lenient)
+	defer decoder.close()
 	if token, err := decoder.ReadToken(); err != nil {
 		return plain(err)
 	} else if token.Kind() != kind {
@@ -55,12 +79,12 @@ func items(text []byte, kind jsontext.Kind, what string, visit func(Value)) erro
 }
 
 // current returns the part of text that the decoder has just read as value.
-func current(text []byte, decoder *jsontext.Decoder, value jsontext.Value) Value {
+func current(text []byte, decoder *reader, value jsontext.Value) Value {
 	end := int(decoder.InputOffset())
 	return text[end-len(value) : end : end]
 }
 
-func atEnd(text []byte, decoder *jsontext.Decoder) error {
+func atEnd(text []byte, decoder *reader) error {
 	if len(bytes.Trim(text[decoder.InputOffset():], " \t\r\n")) > 0 {
 		return errors.New("more follows the JSON value")
 	}

@@ -17,10 +17,11 @@ const MaxDepth = 64
 // Check refuses a task's JSON if two programs could read it differently: invalid
 // UTF-8, or keys of one object that are the same or differ only in letter case.
 func Check(text []byte) error {
-	decoder := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
+	decoder := read(text, strict)
+	defer decoder.close()
 	var keys []map[string]string // of each open object, by their folded form
 	for {
-		kind, read := decoder.StackIndex(decoder.StackDepth())
+		kind, count := decoder.StackIndex(decoder.StackDepth())
 		token, err := decoder.ReadToken()
 		switch {
 		case err != nil:
@@ -33,7 +34,7 @@ func Check(text []byte) error {
 			keys = append(keys, map[string]string{})
 		case token.Kind() == '}':
 			keys = keys[:len(keys)-1]
-		case kind == '{' && read%2 == 0:
+		case kind == '{' && count%2 == 0:
 			key, known := token.String(), keys[len(keys)-1]
 			folded := fold(key)
 			if first, taken := known[folded]; taken && first == key {
@@ -71,10 +72,11 @@ func Flatten(text []byte) {
 // Walk visits each key and each scalar but null in a run of JSON values, with the
 // keys that it lies under. For a key, text is nil. Strings come unquoted.
 func Walk(values []byte, visit func(under []string, text []byte)) error {
-	decoder := lenient(values)
+	decoder := read(values, lenient)
+	defer decoder.close()
 	var under []string
 	for {
-		kind, read := decoder.StackIndex(decoder.StackDepth())
+		kind, count := decoder.StackIndex(decoder.StackDepth())
 		next := decoder.PeekKind()
 		if next == '{' || next == '}' || next == '[' || next == ']' {
 			if _, err := decoder.ReadToken(); err != nil {
@@ -94,7 +96,7 @@ func Walk(values []byte, visit func(under []string, text []byte)) error {
 		}
 		text, isString := unquote(current(values, decoder, value))
 		switch {
-		case kind == '{' && read%2 == 0:
+		case kind == '{' && count%2 == 0:
 			under[len(under)-1] = string(text)
 			visit(under, nil)
 		case isString:
