@@ -82,7 +82,7 @@ func TestKeeperMovesAsideBeforeItIsReady(t *testing.T) {
 	defer func() { check(t, errors.Join(os.Remove(unit+"/keeper"), os.Remove(unit))) }()
 	tools := t.TempDir()
 	writeFile(t, tools+"/systemd-notify", "#!/bin/sh\necho $1 unit: $(cat $UNIT/cgroup.procs) keeper: $(grep -cx $PPID $UNIT/keeper/cgroup.procs)\n", 0o755)
-	writeFile(t, tools+"/sleep", "#!/bin/sh\n", 0o755)
+	writeFile(t, tools+"/systemd-socket-activate", "#!/bin/sh\n", 0o755)
 	cmd := exec.Command("sh", "-ec", `echo $$ >$UNIT/cgroup.procs; exec ./keep-tasks`)
 	cmd.Env = []string{"UNIT=" + unit, "PATH=" + tools + ":/usr/bin:/bin"}
 	if got, want := output(t, cmd), "--ready unit: keeper: 1"; got != want {

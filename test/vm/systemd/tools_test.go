@@ -1,0 +1,37 @@
+//go:build guest
+
+package systemd
+
+import (
+	"os"
+	"testing"
+
+	"github.com/papd/papd/pkg/cgroup"
+	"github.com/papd/papd/test/lab"
+)
+
+// The daemon's unit could start neither a harness nor a tool server.
+func TestToolsUnderTheHardenedService(t *testing.T) {
+	w := install(t)
+	write(t, configPath, "servers: {ledger: {command: [papd, demo, ledger]}}")
+	write(t, "/etc/papd/policy/tools.yaml", `
+principals: user:alice
+egress: {support: {to: "tcp://198.51.100.0/24:7001-7002"}}
+tools: {read_ledger: {server: ledger, label: protected}}
+ratchet: {restricted: {after: protected, keep: read_ledger}}`)
+	must(t, "systemctl restart papd")
+	socket, err := os.Stat("/run/papd/launch.sock")
+	lab.Check(t, err)
+	equal(t, "others' access to the launcher", (socket.Mode().Perm() & 0o077).String(), "----------")
+
+	k := startTask(t, asAlice, "--template tools")
+	const call = `papd tool call read_ledger '{"ledger": "receivables"}'`
+	contains(t, k.must(call), "48000")
+	equal(t, "the state", k.show().State, "restricted")
+	k.isDenied(deniedPath)
+	must(t, "dpkg --install "+deb("0.1.1"))
+	contains(t, k.must(call), "48000")
+	k.exit()
+	lab.Eventually(t, "the helpers to end", func() bool { return len(cgroup.Dir(tasksCgroup).Children()) == 0 })
+	w.checkNothingLeaked(t)
+}
