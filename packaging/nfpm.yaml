@@ -34,6 +34,9 @@ contents:
   - {dst: /usr/share/papd, type: dir}
   - {dst: /usr/share/papd/apparmor, type: dir}
 
+  - {dst: /usr/share/doc/papd, type: dir}
+  - {src: "docs/*.md", dst: /usr/share/doc/papd/, file_info: *readable}
+  - {src: LICENSE, dst: /usr/share/doc/papd/copyright, file_info: *readable}
   - {src: "${STAGE}/man/*.1.gz", dst: /usr/share/man/man1/, expand: true}
   - {src: "${STAGE}/bash", dst: /usr/share/bash-completion/completions/papd, expand: true}
   - {src: "${STAGE}/fish", dst: /usr/share/fish/vendor_completions.d/papd.fish, expand: true}

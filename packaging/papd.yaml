@@ -26,3 +26,11 @@
 # The servers that allowed names are looked up at, in turn. The default is the
 # nameservers of /etc/resolv.conf.
 #dns: {upstreams: ["192.0.2.53:53"]}
+
+# Tool servers and their credentials; see /usr/share/doc/papd/servers.md. For example:
+#
+# servers:
+#   ledger: {command: [/usr/bin/ledger-mcp], egress: ["tcp://10.2.0.5:5432"]}
+#   processor: {url: "https://mcp.processor.example/mcp", credential: processor}
+# credentials:
+#   processor: {file: /etc/papd/secrets/processor, to: [mcp.processor.example]}

@@ -33,13 +33,12 @@ type bridge struct {
 	writing sync.Mutex
 	out     io.Writer
 
-	mu      sync.Mutex
-	cancels map[string]context.CancelFunc // by request id
+	cancels sync.Map // by request id
 }
 
 // Serve relays lines until in ends, and the calls under way have been answered.
 func Serve(ctx context.Context, transport http.RoundTripper, in io.Reader, out io.Writer) error {
-	b := &bridge{transport: transport, out: out, cancels: map[string]context.CancelFunc{}}
+	b := &bridge{transport: transport, out: out}
 	streams, endStreams := context.WithCancel(ctx)
 	var calls sync.WaitGroup
 	defer calls.Wait()
@@ -59,7 +58,10 @@ func Serve(ctx context.Context, transport http.RoundTripper, in io.Reader, out i
 		switch {
 		case len(bytes.TrimSpace(line)) == 0:
 		case m.Method == mcp.Cancelled:
-			b.cancel(m.Body.Get("requestId"))
+			// Closing a request's connection cancels it, in both eras.
+			if cancel, ok := b.cancels.Load(string(m.Body.Get("requestId"))); ok {
+				(*cancel.(*context.CancelFunc))()
+			}
 		case m.Method == "initialize":
 			if b.session = b.post(ctx, m, line, header); b.session != "" {
 				b.version = mcp.Legacy // the harness goes by the session, not by this
@@ -72,30 +74,14 @@ func Serve(ctx context.Context, transport http.RoundTripper, in io.Reader, out i
 			if m.Method == mcp.Listen {
 				parent = streams
 			}
-			call := b.track(parent, m.ID)
+			call, cancel := context.WithCancel(parent)
+			b.cancels.Store(string(m.ID), &cancel)
 			calls.Go(func() {
-				defer b.cancel(m.ID)
+				defer cancel()
+				defer b.cancels.CompareAndDelete(string(m.ID), &cancel) // the client may have used the id again
 				b.post(call, m, line, header)
 			})
 		}
-	}
-}
-
-func (b *bridge) track(parent context.Context, id rawjson.Value) context.Context {
-	ctx, cancel := context.WithCancel(parent)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.cancels[string(id)] = cancel
-	return ctx
-}
-
-// cancel closes a request's connection, which in both eras cancels it.
-func (b *bridge) cancel(id rawjson.Value) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if cancel := b.cancels[string(id)]; cancel != nil {
-		cancel()
-		delete(b.cancels, string(id))
 	}
 }
 

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -85,6 +87,54 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		_, err := parse("papd.yaml", []byte("# first\n"+text))
 		if err == nil || !strings.HasPrefix(err.Error(), "papd.yaml:2: ") || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s: got %v, want line 2 and %q", text, err, cause)
+		}
+	}
+}
+
+func TestServers(t *testing.T) {
+	c, err := parse("papd.yaml", []byte(`
+credentials:
+  key:   {file: /k, to: [API.example., "127.0.0.1"], header: X-Api-Key}
+  oauth: {file: /o, to: [api.example, login.example], token_url: "https://login.example/token", client_id: papd}
+servers:
+  Ledger: {command: [/bin/ledger, "--dsn=a b"], egress: ["tcp://10.2.0.5:5432"], timeout: 5m, max_response: 128M}
+  local:  {url: "http://127.0.0.1:8000/mcp", credential: key}
+  remote: {url: "https://api.example/mcp", credential: OAuth}`))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, name := range []string{"ledger", "local", "remote"} {
+		s := c.Servers[name]
+		got = append(got, fmt.Sprint(s.Egress, s.Timeout, s.MaxResponse>>20))
+		if s.Credential != nil {
+			got = append(got, s.Credential.Header+": "+s.Credential.Prefix)
+		}
+	}
+	want := []string{"[tcp://10.2.0.5:5432] 5m0s 128", "[host://8000] 1m0s 64", "X-Api-Key: ", "[api.example login.example] 1m0s 64", "Authorization: Bearer "}
+	if !slices.Equal(got, want) || !slices.Contains(c.Secrets(), "/o") {
+		t.Errorf("got %q, hiding %q", got, c.Secrets())
+	}
+}
+
+func TestMistakesInServers(t *testing.T) {
+	const credential = "\ncredentials: {c: {file: /c, to: a.example, env: C}}"
+	for server, cause := range map[string]string{
+		`{}`:                                                                  "needs one of",
+		`{command: a, url: "https://a.example"}`:                              "needs one of",
+		`{command: /bin/server --flag}`:                                       "as a list",
+		`{url: "https://u:hunter2@a.example"}`:                                "no password",
+		`{url: "https://a.example", egress: b.example}`:                       "can't have this key",
+		`{url: "https://b.example", credential: c}`:                           "could send",
+		`{command: a, egress: b.example, credential: c}`:                      "could send",
+		`{url: "https://a.example", credential: d}`:                           `no credential "d"`,
+		`{api: "https://a.example"}`:                                          `needs "tools"`,
+		`{api: "https://a.example", tools: {t: {path: "/{id}"}}}`:             `"id" must be under "args"`,
+		`{api: "https://a.example", tools: {t: {path: /, args: {n: strin}}}}`: `did you mean "string"`,
+	} {
+		_, err := parse("papd.yaml", []byte("servers: {s: "+server+"}"+credential))
+		if err == nil || !strings.HasPrefix(err.Error(), "papd.yaml:1: ") || !strings.Contains(err.Error(), cause) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v, want %q", server, err, cause)
 		}
 	}
 }

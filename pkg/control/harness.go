@@ -120,6 +120,10 @@ func (t *task) harness() (*harness, error) {
 		return nil, conflict("task %s has ended", t.ID)
 	} else if h != nil && !h.closed.Load() {
 		return h, nil
+	} else if h != nil { // transitions will fence only the next
+		if err := h.process.Cgroup.Kill(); err != nil {
+			return nil, err
+		}
 	}
 	return startHarness(root)
 }

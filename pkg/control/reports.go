@@ -105,10 +105,11 @@ func (h *harness) answer(question *link.Report) {
 func (h *harness) serve(q *link.Report) (text string, files []*os.File, err error) {
 	if name := cmp.Or(q.Launch, q.Secret); name != "" {
 		server, err := h.liveServer(name)
-		if err == nil && q.Launch != "" {
-			files, err = h.launchServer(server)
-		} else if err == nil {
+		if err == nil && server.Credential != nil {
 			text, err = readSecret(server.Credential)
+		}
+		if err == nil && q.Launch != "" {
+			files, err = h.launchServer(server, text)
 		}
 		return text, files, err
 	}
@@ -143,9 +144,6 @@ func (h *harness) liveServer(name string) (*upstream.Server, error) {
 
 // readSecret reads the file anew each time, so that a secret rotates with no restart.
 func readSecret(c *upstream.Credential) (string, error) {
-	if c == nil {
-		return "", forbidden("that server has no credential")
-	}
 	text, err := strictyaml.ReadFile(c.File)
 	if err != nil {
 		return "", err
@@ -158,7 +156,7 @@ func readSecret(c *upstream.Credential) (string, error) {
 }
 
 // launchServer starts a command, and returns the harness's ends of its pipes.
-func (h *harness) launchServer(s *upstream.Server) (_ []*os.File, err error) {
+func (h *harness) launchServer(s *upstream.Server, secret string) (_ []*os.File, err error) {
 	if s.Command == nil {
 		return nil, forbidden("that server has no command")
 	}
@@ -171,11 +169,7 @@ func (h *harness) launchServer(s *upstream.Server) (_ []*os.File, err error) {
 			return nil, err
 		}
 	}
-	var secret string
 	if s.Credential != nil {
-		if secret, err = readSecret(s.Credential); err != nil {
-			return nil, err
-		}
 		job.Env[s.Credential.Env] = secret
 	}
 

@@ -206,7 +206,7 @@ func checkDefinition(t *task, kind policy.Kind, name string, rules []*policy.Too
 	} else if item == nil {
 		return &denial{event.BadRule, fmt.Sprintf("%s: the server %s has no %s %s", own.Name, own.Server, kind, strictyaml.Quote(cmp.Or(own.Remote, name)))}
 	}
-	for _, rule := range slices.Concat(rules, t.root().template.Exceptions(kind, name, own.Server)) {
+	for _, rule := range slices.Concat(rules, t.root().template.Exceptions(own, name)) {
 		if rule.Pin != "" && rule.Pin != item.Digest {
 			return &denial{event.DefinitionChanged, fmt.Sprintf("%s: the definition of %s is now %s, not the one that was pinned", rule.Name, name, item.Digest)}
 		}

@@ -59,9 +59,10 @@ func (c *taskConn) Close() error {
 // An exchange is one HTTP request of a task's.
 type exchange struct {
 	*http.Request
-	w    http.ResponseWriter
-	h    *harness
-	task *task
+	w        http.ResponseWriter
+	h        *harness
+	task     *task
+	reserved int64 // for its body, in h.held
 }
 
 type connKey struct{}
@@ -79,7 +80,9 @@ func (h *harness) front() *http.Server {
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			conn := r.Context().Value(connKey{}).(*taskConn)
-			switch x := (&exchange{r, w, h, conn.task}); {
+			x := &exchange{Request: r, w: w, h: h, task: conn.task}
+			defer func() { h.held.Add(-x.reserved) }()
+			switch {
 			case conn.surplus:
 				w.Header().Set("Connection", "close")
 				x.fail(http.StatusTooManyRequests, event.Limit, fmt.Sprintf("a task may have %d connections to its harness", maxConnections))
@@ -111,8 +114,16 @@ func isLocal(origin string) bool {
 	return u.Hostname() == "localhost" || address.IsLoopback()
 }
 
+var tooMuchHeld = fmt.Sprintf("the task has over %d bytes of requests under way and responses unread", maxHeldTotal)
+
 // body reads a request's JSON, or returns the status and the refusal for it.
 func (x *exchange) body() ([]byte, int, *client.Refusal) {
+	if x.reserved = min(x.ContentLength, maxRequest); x.reserved < 0 {
+		x.reserved = maxRequest // until its size is known
+	}
+	if x.h.held.Add(x.reserved) > maxHeldTotal && x.reserved > smallMessage {
+		return nil, http.StatusTooManyRequests, x.h.refuse(x.task, event.Limit, tooMuchHeld)
+	}
 	control := http.NewResponseController(x.w)
 	_ = control.SetReadDeadline(time.Now().Add(clientWait))
 	text, err := mcp.ReadBody(x.Body, x.ContentLength, maxRequest)
@@ -122,6 +133,8 @@ func (x *exchange) body() ([]byte, int, *client.Refusal) {
 		return nil, http.StatusRequestEntityTooLarge, x.h.refuse(x.task, event.TooLarge, fmt.Sprintf("a request has at most %d bytes", maxRequest))
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	x.h.held.Add(int64(len(text)) - x.reserved)
+	x.reserved = int64(len(text))
 	if len(bytes.TrimSpace(text)) == 0 && err == nil {
 		text = []byte("{}")
 	}
@@ -137,12 +150,8 @@ func (x *exchange) body() ([]byte, int, *client.Refusal) {
 
 // respond sends one JSON value.
 func (x *exchange) respond(status int, pieces ...[]byte) {
-	size := 0
-	for _, piece := range pieces {
-		size += len(piece)
-	}
 	header := x.w.Header()
-	header["Content-Type"], header["Content-Length"], header["Date"] = []string{"application/json"}, []string{strconv.Itoa(size)}, nil
+	header["Content-Type"], header["Content-Length"], header["Date"] = []string{"application/json"}, []string{strconv.FormatInt(lengthOf(pieces), 10)}, nil
 	x.w.WriteHeader(status)
 	x.write(pieces...)
 }
@@ -150,6 +159,8 @@ func (x *exchange) respond(status int, pieces ...[]byte) {
 // write gives up on a client that stops reading, which would else hold a response's memory.
 func (x *exchange) write(pieces ...[]byte) {
 	const part = 1 << 20
+	x.h.held.Add(lengthOf(pieces))
+	defer x.h.held.Add(-lengthOf(pieces))
 	control := http.NewResponseController(x.w)
 	_ = control.SetWriteDeadline(time.Now().Add(clientWait))
 	for _, piece := range pieces {
@@ -160,6 +171,13 @@ func (x *exchange) write(pieces ...[]byte) {
 		_, _ = x.w.Write(piece)
 	}
 	_ = control.Flush()
+}
+
+func lengthOf(pieces [][]byte) (length int64) {
+	for _, piece := range pieces {
+		length += int64(len(piece))
+	}
+	return length
 }
 
 func (x *exchange) fail(status int, reason event.Reason, text string) {

@@ -19,6 +19,7 @@ import (
 	"os"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/papd/papd/pkg/client"
@@ -32,6 +33,9 @@ const (
 	maxRequest     = client.MaxArguments
 	maxConnections = 1024
 	maxCalls       = 256
+	// maxHeldTotal bounds the requests under way and the responses not yet read. Past it,
+	// only those of up to smallMessage are taken.
+	maxHeldTotal, smallMessage = 256 << 20, 64 << 10
 	// clientWait is how long a client may take to send a request, or each part of
 	// a response to be read.
 	clientWait = 10 * time.Second
@@ -45,7 +49,8 @@ type harness struct {
 	servers map[string]*server // fixed once the root task is known
 	setup   *link.Setup
 	clients clients
-	idle    *time.Timer // gives memory back once calls have stopped
+	held    atomic.Int64 // bytes
+	idle    *time.Timer  // gives memory back once calls have stopped
 
 	// mu orders decisions with fences.
 	mu    sync.Mutex
@@ -171,12 +176,12 @@ func (h *harness) declareServers(template *policy.Template) {
 		h.servers[name] = &server{Upstream: upstream.New(declared, upstream.Needs{
 			HTTP: transport, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
 			Changed: func(method, uri string) { h.clients.announce(method, name, uri) },
-			Launch: func(ctx context.Context) (in, out *os.File, err error) {
+			Launch: func(ctx context.Context) (in, out *os.File, secret string, err error) {
 				answer, err := h.daemon.ask(ctx, &link.Report{Launch: name})
 				if err != nil {
-					return nil, nil, err
+					return nil, nil, "", err
 				}
-				return answer.files[0], answer.files[1], nil
+				return answer.files[0], answer.files[1], answer.text, nil
 			},
 			Secret: func(ctx context.Context) (string, error) {
 				answer, err := h.daemon.ask(ctx, &link.Report{Secret: name})

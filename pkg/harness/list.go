@@ -30,7 +30,7 @@ func (h *harness) list(ctx context.Context, a *agent, kind policy.Kind, listing 
 		if !fetched && !rule.Store {
 			continue
 		}
-		for _, name := range h.namesOf(rule, items) {
+		for _, name := range h.namesOf(root, rule, items) {
 			levels := a.template.Offers(kind, name, rule.Server, labels)
 			if seen[name] || levels == nil {
 				continue
@@ -78,14 +78,14 @@ func (h *harness) fetchLists(ctx context.Context, a *agent, rules []*policy.Tool
 	return catalogs, problems
 }
 
-func (h *harness) namesOf(rule *policy.Tool, items []*upstream.Item) (names []string) {
+func (h *harness) namesOf(template *policy.Template, rule *policy.Tool, items []*upstream.Item) (names []string) {
 	if rule.Kind != policy.KindResource && !rule.IsPattern() {
 		return []string{rule.Pattern}
 	}
 	for _, item := range items {
 		// The names of labelled resources are data too. Those of templates are not.
 		secret := rule.Kind == policy.KindResource && rule.IsPattern() && item.Definition.Get("uri") != nil &&
-			!h.areAcknowledged(possibleLabels(rule.Labels, rule.LabelIf))
+			!h.areAcknowledged(possibleLabels(template.ResourceLabels(item.Name, rule.Server)))
 		if rule.Matches(rule.Kind, item.Name) && !secret {
 			names = append(names, item.Name)
 		}

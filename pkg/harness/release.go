@@ -23,6 +23,9 @@ func (c *call) release(reply mcp.Message, err error) (mcp.Message, *client.Refus
 		}
 		return mcp.Message{}, c.withhold(reason, ran, text)
 	}
+	if sizeOf(reply.Body) > smallMessage && c.h.held.Load() > maxHeldTotal {
+		return mcp.Message{}, c.withhold(event.Limit, event.RanYes, tooMuchHeld)
+	}
 	c.h.mu.Lock()
 	c.answered = true
 	c.h.mu.Unlock()
@@ -131,6 +134,7 @@ func (c *call) survives(labels []string) bool {
 // abandonCalls ends the calls under way, and gives each a moment to log that.
 func (h *harness) abandonCalls() {
 	h.mu.Lock()
+	clear(h.tasks)
 	var ending []*call
 	for c := range h.calls {
 		c.cancel(&denial{event.Cancelled, "the harness is stopping"})

@@ -106,7 +106,9 @@ func fullyDecoded(uri string) string {
 // Candidates returns the rules that could grant a name, live or not.
 func (t *Template) Candidates(kind Kind, name string) (rules []*Tool) {
 	for _, r := range t.Tools {
-		if !r.Deny && r.Matches(kind, name) {
+		// Under its old name, a tool that a rule has renamed would be rid of that rule.
+		renames := func(other *Tool) bool { return other.Remote == name && other.Server == r.Server && kind == KindTool }
+		if !r.Deny && r.Matches(kind, name) && !(r.IsPattern() && slices.ContainsFunc(t.Tools, renames)) {
 			rules = append(rules, r)
 		}
 	}
@@ -120,15 +122,32 @@ func (t *Template) Candidates(kind Kind, name string) (rules []*Tool) {
 	return rules
 }
 
-// Exceptions returns the deny rules about a name on a server.
-func (t *Template) Exceptions(kind Kind, name, server string) (rules []*Tool) {
+// Exceptions returns the deny rules about a name that a rule grants.
+func (t *Template) Exceptions(granting *Tool, name string) (rules []*Tool) {
 	for _, r := range t.Tools {
-		if r.Deny && (r.Server == "" || r.Server == server) &&
-			(r.Matches(kind, name) || kind == KindResource && r.Matches(kind, plainSpelling(name))) {
+		if r.Deny && (r.Server == "" || r.Server == granting.Server) &&
+			(r.mayMean(granting.Kind, name) || granting.Remote != "" && r.mayMean(KindTool, granting.Remote)) {
 			rules = append(rules, r)
 		}
 	}
 	return rules
+}
+
+// mayMean reports whether a lenient server could take a name for one of the rule's.
+func (r *Tool) mayMean(kind Kind, name string) bool {
+	pattern := strings.ToLower(r.Pattern)
+	return r.Kind == kind && (globMatches(pattern, strings.ToLower(name)) ||
+		kind == KindResource && globMatches(pattern, strings.ToLower(plainSpelling(name))))
+}
+
+// ResourceLabels returns the labels of every rule that a URI may fall under.
+func (t *Template) ResourceLabels(uri, server string) (labels []string, labelIf []Classifier) {
+	for _, r := range t.Tools {
+		if r.Server == server && r.mayMean(KindResource, uri) {
+			labels, labelIf = append(labels, r.Labels...), append(labelIf, r.LabelIf...)
+		}
+	}
+	return labels, labelIf
 }
 
 // plainSpelling is a URI as a server may come to read it.
@@ -172,12 +191,14 @@ func (t *Template) decideHere(call Call, m *Moment) Ruling {
 	if best.Reason == event.Granted {
 		args = best.Args
 	}
-	for _, rule := range t.Exceptions(call.Kind, call.Name, best.Rule.Server) {
+	for _, rule := range t.Exceptions(best.Rule, call.Name) {
 		if t.denies(rule, call.Name, args, best.Rule.Recipient, m) {
 			return Ruling{Reason: event.DenyRule, Rule: rule, Detail: "the rule " + rule.Name + " denies it"}
 		}
 	}
-	best.Labels, best.LabelIf = labels, labelIf
+	if best.Labels, best.LabelIf = labels, labelIf; call.Kind == KindResource {
+		best.Labels, best.LabelIf = t.ResourceLabels(call.Name, best.Rule.Server)
+	}
 	return best
 }
 
@@ -277,7 +298,7 @@ func (t *Template) Offers(kind Kind, name, server string, labels []string) (leve
 	for ; t != nil; t = t.parent {
 		state := t.Ratchet.State(labels)
 		rules := slices.DeleteFunc(t.Candidates(kind, name), func(r *Tool) bool { return r.Server != server || !r.KeptIn(state) })
-		if len(rules) == 0 || slices.ContainsFunc(t.Exceptions(kind, name, server), (*Tool).IsUnconditional) {
+		if len(rules) == 0 || slices.ContainsFunc(t.Exceptions(rules[0], name), (*Tool).IsUnconditional) {
 			return nil
 		}
 		levels = append(levels, rules)

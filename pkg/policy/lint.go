@@ -33,14 +33,14 @@ func (t *Template) whyDead(r *Tool) string {
 	if r.Deny {
 		about := func(other *Tool) bool {
 			return !other.Deny && other.Kind == r.Kind && (r.Server == "" || r.Server == other.Server) &&
-				(r.Matches(other.Kind, other.Pattern) || other.IsPattern() && (r.IsPattern() || other.Matches(r.Kind, r.Pattern)))
+				(slices.Contains(t.Exceptions(other, other.Pattern), r) || other.IsPattern() && (r.IsPattern() || other.Matches(r.Kind, r.Pattern)))
 		}
 		if !slices.ContainsFunc(t.Tools, about) {
 			return fmt.Sprintf("no rule grants a %s %s", r.Kind, strictyaml.Quote(r.Pattern))
 		}
 		return ""
 	}
-	for _, exception := range t.Exceptions(r.Kind, r.Pattern, r.Server) {
+	for _, exception := range t.Exceptions(r, r.Pattern) {
 		if exception.IsUnconditional() {
 			return "the rule " + exception.Name + " denies all of it"
 		}

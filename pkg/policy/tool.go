@@ -90,9 +90,6 @@ func (r *Tool) IsPattern() bool { return strings.Contains(r.Pattern, "*") }
 
 // Matches reports whether the rule is about that name.
 func (r *Tool) Matches(kind Kind, name string) bool {
-	if r.Deny { // a server may ignore letter case
-		return r.Kind == kind && globMatches(strings.ToLower(r.Pattern), strings.ToLower(name))
-	}
 	return r.Kind == kind && globMatches(r.Pattern, name)
 }
 

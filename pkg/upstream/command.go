@@ -38,15 +38,11 @@ type waiter struct {
 }
 
 func startCommand(c *Conn) (*command, error) {
-	u := c.upstream
-	if u.Credential != nil { // to know what to scrub
-		if _, err := u.secret.renew(c.ctx, u.secret.current.Load()); err != nil {
-			return nil, err
-		}
-	}
-	in, out, err := u.needs.Launch(c.ctx)
+	in, out, secret, err := c.upstream.needs.Launch(c.ctx)
 	if err != nil {
 		return nil, err
+	} else if secret != "" {
+		c.upstream.secret.learn(secret)
 	}
 	s := &command{conn: c, in: in, writing: make(chan struct{}, 1)}
 	context.AfterFunc(c.ctx, func() { _, _ = in.Close(), out.Close() })

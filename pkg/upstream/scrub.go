@@ -13,7 +13,7 @@ import (
 // maxSpellings keeps the secrets of some dozens of renewals.
 const maxSpellings = 512
 
-// learn adds the ways in which a server may write a secret back. It needs busy.
+// learn adds the ways in which a server may write a secret back. Calls must not overlap.
 func (s *secret) learn(value string) {
 	var known [][]byte
 	if old := s.spellings.Load(); old != nil {

@@ -39,8 +39,8 @@ func unreadable(err error) *Failure {
 
 // Needs is what an Upstream needs from the harness.
 type Needs struct {
-	// Launch starts a command, and returns its input and output.
-	Launch func(context.Context) (in, out *os.File, err error)
+	// Launch starts a command, and returns its input and output, and any secret that it was given.
+	Launch func(context.Context) (in, out *os.File, secret string, err error)
 	// Secret reads the credential's file.
 	Secret func(context.Context) (string, error)
 	// Changed is told of a changed list, or with its URI of a changed resource.
@@ -146,13 +146,4 @@ func (u *Upstream) Do(ctx context.Context, c *Conn, r *Request) (mcp.Message, er
 		}
 	}
 	return reply, err
-}
-
-// Close lets go of the server. A command's input ends.
-func (u *Upstream) Close() {
-	for i := range u.conns {
-		if c := u.conns[i].Load(); c != nil {
-			c.close()
-		}
-	}
 }

@@ -2,7 +2,9 @@ package harness
 
 import (
 	"bufio"
+	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
@@ -190,7 +192,25 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 		_ = response.Body.Close()
 	})
 	slow.Wait()
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 1)
-	a.call("echo", `{"text": "`+strings.Repeat("x", client.MaxArguments-12)+`"}`)
+	var promised []net.Conn
+	for range 32 {
+		conn, err := a.Transport.DialContext(t.Context(), "", "")
+		lab.Check(t, err)
+		_, err = io.WriteString(conn, head+"Expect: 100-continue\r\nContent-Length: 8388608\r\n\r\n")
+		lab.Check(t, err)
+		_, err = conn.Read(make([]byte, 1)) // the harness is waiting for the body
+		lab.Check(t, err)
+		promised = append(promised, conn)
+	}
+	contains(t, raw(head+"Content-Length: 1000000\r\n\r\n"), "429", "under way")
+	a.call("uid", "")
+	for _, conn := range promised {
+		lab.Check(t, conn.Close())
+	}
+	lab.Eventually(t, "the harness to let go", func() bool {
+		_, err := a.Call(t.Context(), "uid", json.RawMessage(`{"text": "`+strings.Repeat("x", client.MaxArguments-12)+`"}`))
+		return err == nil
+	})
+	equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
 	equal(t, "the harness's process", b.harnessOf(a.ID), pid)
 }

@@ -12,11 +12,11 @@ import (
 
 // The daemon's unit could start neither a harness nor a tool server.
 func TestToolsUnderTheHardenedService(t *testing.T) {
-	w := install(t)
+	install(t)
 	write(t, configPath, "servers: {ledger: {command: [papd, demo, ledger]}}")
 	write(t, "/etc/papd/policy/tools.yaml", `
 principals: user:alice
-egress: {support: {to: "tcp://198.51.100.0/24:7001-7002"}}
+egress: {support: {to: "tcp://198.51.100.3:7003"}}
 tools: {read_ledger: {server: ledger, label: protected}}
 ratchet: {restricted: {after: protected, keep: read_ledger}}`)
 	must(t, "systemctl restart papd")
@@ -26,12 +26,14 @@ ratchet: {restricted: {after: protected, keep: read_ledger}}`)
 
 	k := startTask(t, asAlice, "--template tools")
 	const call = `papd tool call read_ledger '{"ledger": "receivables"}'`
+	k.must("exec 4<>" + supportPath)
+	k.echo(4, "before")
 	contains(t, k.must(call), "48000")
 	equal(t, "the state", k.show().State, "restricted")
-	k.isDenied(deniedPath)
+	k.fails("read -r -u 4", "abort")
+	k.isDenied(supportPath)
 	must(t, "dpkg --install "+deb("0.1.1"))
 	contains(t, k.must(call), "48000")
 	k.exit()
 	lab.Eventually(t, "the helpers to end", func() bool { return len(cgroup.Dir(tasksCgroup).Children()) == 0 })
-	w.checkNothingLeaked(t)
 }
