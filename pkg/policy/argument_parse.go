@@ -50,7 +50,7 @@ func (p *parser) argument(r *Tool, v strictyaml.Value) Argument {
 		}
 		return a
 	}
-	f := v.Fields("in", "equals", "min", "max", "decimals", "prefix", "under", "pattern", "each", "set", "optional")
+	f := v.NotBlank().Fields("in", "equals", "min", "max", "decimals", "prefix", "under", "pattern", "each", "set", "optional")
 	a.Set = p.literal(r, f["set"], r.Output != "")
 	if a.Set != nil && len(f) > 1 {
 		f["set"].Errorf("\"set\" replaces the task's value, so it takes no other constraint")

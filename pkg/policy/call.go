@@ -108,7 +108,7 @@ func (t *Template) Candidates(kind Kind, name string) (rules []*Tool) {
 	for _, r := range t.Tools {
 		// Under its old name, a tool that a rule has renamed would be rid of that rule.
 		renames := func(other *Tool) bool { return other.Remote == name && other.Server == r.Server && kind == KindTool }
-		if !r.Deny && r.Matches(kind, name) && !(r.IsPattern() && slices.ContainsFunc(t.Tools, renames)) {
+		if !r.Deny && r.Matches(kind, name) && (!r.IsPattern() || !slices.ContainsFunc(t.Tools, renames)) {
 			rules = append(rules, r)
 		}
 	}

@@ -155,7 +155,7 @@ func TestNeitherALabelNorASubtaskEverWidens(t *testing.T) {
 				return template != nil && decide(t, template, name, args, monday, labels...).Reason == event.Granted
 			}
 			both := allows(template, "x", "y")
-			if granted[both]++; both && !(allows(template, "x") && allows(template, "y")) || allows(template, "x") && !allows(template) ||
+			if granted[both]++; both && (!allows(template, "x") || !allows(template, "y")) || allows(template, "x") && !allows(template) ||
 				both != allows(template, "y", "x") || allows(sub, "x") && !allows(template, "x") {
 				t.Fatalf("%s %s is widened in\n%s\nor\n%s", name, args, text, subText)
 			}
@@ -168,31 +168,34 @@ func TestNeitherALabelNorASubtaskEverWidens(t *testing.T) {
 
 func TestMistakesInTools(t *testing.T) {
 	for rule, cause := range map[string]string{
-		`{}`:                                                `needs the key "server"`,
-		`{server: s, operation: reed}`:                      `did you mean "read"`,
-		`{server: s, label: secret}`:                        `no state names the label "secret"`,
-		`{server: s, label_if: {label: x}}`:                 "a field or a pattern",
-		`{server: s, approval: {by: a}}`:                    "not supported",
-		`{server: s, args: {a: 5}}`:                         `{equals: "5"}`,
-		`{server: s, args: {a: {maximum: 5}}}`:              `unknown key "maximum"`,
-		`{server: s, args: {a: {max: "5"}}}`:                "not a number",
-		`{server: s, args: {a: {in: [010]}}}`:               "ambiguous",
-		`{server: s, args: {a: {pattern: "a)|(b"}}}`:        "unexpected )",
-		`{server: s, args: {a: {set: $principle}}}`:         `did you mean "$principal"`,
-		`{server: s, args: {a: {set: $tenant}}}`:            `key "tenant"`,
-		`{server: s, when: "arg.a > 1"}`:                    "undeclared reference",
-		`{server: s, when: "1 + 1"}`:                        "true or false",
-		`{server: s, during: {from: "09:00"}}`:              "time zone",
-		`{server: s, during: {zone: Berlin}}`:               `no time zone "Berlin"`,
-		`{server: s, max_calls: 0}`:                         "above zero",
-		`{server: s, allow: samples}`:                       "can't be allowed",
-		`{server: s, tool: "*", pin: "sha256:1"}`:           "named in full",
-		`{server: s, output: t}`:                            `key "store"`,
-		`{deny: true, max_calls: 1}`:                        "a deny rule can't",
-		`{store: {note: {prefix: a}}}`:                      "free text",
-		`{store: {n: {min: 0}}}`:                            "free text",
-		`{server: s}, u: {server: other, tool: t}`:          "different things",
-		`{server: s}, u: {server: s, output: t, args: {a}}`: `needs "set"`,
+		`{}`:                                                     `needs the key "server"`,
+		`{server: s, label: }`:                                   "the value is missing",
+		`{server: s, label_if: }`:                                "the value is missing",
+		`{server: s, args: {a: }}`:                               "the value is missing",
+		`{server: s, operation: reed}`:                           `did you mean "read"`,
+		`{server: s, label: secret}`:                             `no state names the label "secret"`,
+		`{server: s, label_if: {label: x}}`:                      "a field or a pattern",
+		`{server: s, approval: {by: a}}`:                         "not supported",
+		`{server: s, args: {a: 5}}`:                              `{equals: "5"}`,
+		`{server: s, args: {a: {maximum: 5}}}`:                   `unknown key "maximum"`,
+		`{server: s, args: {a: {max: "5"}}}`:                     "not a number",
+		`{server: s, args: {a: {in: [010]}}}`:                    "ambiguous",
+		`{server: s, args: {a: {pattern: "a)|(b"}}}`:             "unexpected )",
+		`{server: s, args: {a: {set: $principle}}}`:              `did you mean "$principal"`,
+		`{server: s, args: {a: {set: $tenant}}}`:                 `key "tenant"`,
+		`{server: s, when: "arg.a > 1"}`:                         "undeclared reference",
+		`{server: s, when: "1 + 1"}`:                             "true or false",
+		`{server: s, during: {from: "09:00"}}`:                   "time zone",
+		`{server: s, during: {zone: Berlin}}`:                    `no time zone "Berlin"`,
+		`{server: s, max_calls: 0}`:                              "above zero",
+		`{server: s, allow: samples}`:                            "can't be allowed",
+		`{server: s, tool: "*", pin: "sha256:1"}`:                "named in full",
+		`{server: s, output: t}`:                                 `key "store"`,
+		`{deny: true, max_calls: 1}`:                             "a deny rule can't",
+		`{store: {note: {prefix: a}}}`:                           "free text",
+		`{store: {n: {min: 0}}}`:                                 "free text",
+		`{server: s}, u: {server: other, tool: t}`:               "different things",
+		`{server: s}, u: {server: s, output: t, args: {a: any}}`: `needs "set"`,
 	} {
 		_, err := policy.Parse(policy.Source{File: "t.yaml", Text: []byte("\ntools: {t: " + rule + "}")}, nil)
 		if err == nil || !strings.HasPrefix(err.Error(), "t.yaml:2: ") || !strings.Contains(err.Error(), cause) {

@@ -22,7 +22,7 @@ type Classifier struct {
 }
 
 func (p *parser) classifiers(v strictyaml.Value) (list []Classifier) {
-	for _, item := range v.Items() {
+	for _, item := range v.NotBlank().Items() {
 		f := item.Fields("label", "field", "pattern")
 		c := Classifier{Pattern: readPattern(f["pattern"], "", "")}
 		c.Field, _ = f["field"].Text()

@@ -260,7 +260,7 @@ func TestShipped(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	for _, text := range slices.Concat(examples(f), []string{full, "deny: &a [\"::/0\"]\nquiet: *a"}) {
+	for _, text := range slices.Concat(examples(f), []string{full, "tools: {t: {server: s, args: {a: {each: {in: [1]}}}, when: has(args.a), during: {zone: UTC}}}", "deny: &a [\"::/0\"]\nquiet: *a"}) {
 		f.Add([]byte(text), "tcp://[2001:db8::/32]:1-9")
 	}
 	f.Add([]byte{}, "https://*-Ü.bücher.example.:443/")

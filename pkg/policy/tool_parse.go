@@ -94,6 +94,7 @@ var digestForm = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 // readTarget reads what the rule is about.
 func readTarget(r *Tool, f fields) {
 	if text, ok := f["server"].Text(); ok {
+		CheckName(text, f["server"])
 		r.Server = strings.ToLower(text)
 	}
 	named := false
@@ -134,7 +135,7 @@ func readTarget(r *Tool, f fields) {
 
 // labels reads labels, which some state must turn out to name.
 func (p *parser) labels(v strictyaml.Value) (labels []string) {
-	for label, at := range shortList(v) {
+	for label, at := range shortList(v.NotBlank()) {
 		labels, p.usedLabels = append(labels, strings.ToLower(label)), append(p.usedLabels, at)
 	}
 	return labels

@@ -54,6 +54,15 @@ func (v Value) IsScalar() bool {
 	return v.node != nil && v.node.Kind == yaml.ScalarNode && !isNull(v.node)
 }
 
+// NotBlank records a mistake if the key is there with nothing after it, where
+// that would silently loosen a rule.
+func (v Value) NotBlank() Value {
+	if v.node != nil && isNull(v.node) {
+		v.Errorf("the value is missing")
+	}
+	return v
+}
+
 // Items is List for a list of mappings, where one mapping stands for a list of one.
 func (v Value) Items() []Value {
 	if v.node != nil && v.node.Kind == yaml.MappingNode {

@@ -84,7 +84,7 @@ func TestAttachRefusesWhatIsNotItsToTake(t *testing.T) {
 	// Its own programs, left on a cgroup above, would judge each packet twice.
 	h.Must("task", "end", id)
 	fails(t, h.attach(inner), "a cgroup above it")
-	equal(t, "tasks", len(h.tasks())+len(other.tasks()), 0)
+	lab.Equal(t, "tasks", len(h.tasks())+len(other.tasks()), 0)
 }
 
 // The name may be someone else's by the time that the task ends.

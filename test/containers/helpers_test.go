@@ -94,7 +94,7 @@ func (h *host) cannotReach(probe *lab.Probe, destination string) {
 	if err := probe.Reach(destination); !errors.Is(err, syscall.EPERM) {
 		h.t.Errorf("%s should be refused, but gave: %v", destination, err)
 	}
-	equal(h.t, "arrivals at "+destination, len(h.servers[destination].Conns()), before)
+	lab.Equal(h.t, "arrivals at "+destination, len(h.servers[destination].Conns()), before)
 }
 
 // open returns a connection that has been seen to work.
@@ -111,12 +111,12 @@ func (h *host) cuts(id string, probe *lab.Probe, conn net.Conn) {
 	h.t.Helper()
 	transition, err := h.Client().Ratchet(h.t.Context(), id, "protected")
 	lab.Check(h.t, err)
-	equal(h.t, "closed", transition.Closed, 1)
+	lab.Equal(h.t, "closed", transition.Closed, 1)
 	if err := lab.RoundTrip(conn, "revoked"); err == nil || errors.Is(err, lab.ErrNoAnswer) {
 		h.t.Errorf("a revoked connection gave: %v", err)
 	}
 	h.servers[cut].WaitClosed()
-	equal(h.t, "revoked data arrived", h.servers[cut].Saw("revoked"), false)
+	lab.Equal(h.t, "revoked data arrived", h.servers[cut].Saw("revoked"), false)
 	h.cannotReach(probe, cut)
 	h.confined(probe)
 }
@@ -126,12 +126,5 @@ func fails(t *testing.T, result lab.Result, words ...string) {
 	t.Helper()
 	if result.Status <= 0 || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(result.Stderr, word) }) {
 		t.Errorf("want a failure that says %q, got %v", words, result)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/test/lab"
 )
@@ -18,12 +19,12 @@ func TestRealProgramHookLeavesNoWindow(t *testing.T) {
 		const firstThing = "echo early | nc 203.0.113.3 7; echo late | nc named.test 7"
 		c := h.newContainer("hooked").script(firstThing).hooked("--template", "job").create()
 		task := c.task()
-		equal(t, "actor", task.Actor, "container hooked")
+		lab.Equal(t, "actor", task.Actor, "container hooked")
 		c.do("start")
 		h.servers[named].WaitText("late")
-		equal(t, "process", h.WaitEvent(task.ID, denied, event.Unlisted).Process.Name, "nc")
+		lab.Equal(t, "process", h.WaitEvent(task.ID, denied, event.Unlisted).Process.Name, "nc")
 		h.WaitEvent(task.ID, "", event.Exited)
-		equal(t, "arrivals", len(h.servers[denied].Conns()), 0)
+		lab.Equal(t, "arrivals", len(h.servers[denied].Conns()), 0)
 
 		// Without the hook, the same container gets through.
 		h.newContainer("free").script(firstThing).create().do("start")
@@ -48,7 +49,7 @@ func TestRealProgramHookServesAContainerThatRestarts(t *testing.T) {
 				ends++
 			}
 		}
-		equal(t, "tasks that exited", ends, 5)
+		lab.Equal(t, "tasks that exited", ends, 5)
 	})
 }
 
@@ -58,7 +59,7 @@ func TestRealProgramHookFailsClosed(t *testing.T) {
 			t.Helper()
 			result := h.newContainer(template).script("echo ran").hooked("--template", template).run()
 			fails(t, result, word)
-			equal(t, "output", result.Stdout, "")
+			lab.Equal(t, "output", result.Stdout, "")
 		}
 		neverRuns("jbo", "no template")
 		h.Kill()
@@ -76,7 +77,7 @@ func TestRealProgramTransitionCutsAContainer(t *testing.T) {
 		lab.Check(t, lab.RoundTrip(spared, "still here"))
 
 		h.Must("task", "end", c.task().ID)
-		equal(t, "it has processes", c.cgroup().Populated(), false)
+		lab.Equal(t, "it has processes", c.cgroup().Populated(), false)
 		h.servers[named].WaitClosed()
 		c.do("delete")
 	})
@@ -121,7 +122,19 @@ func TestRealProgramEnginesResolverIsOutOfReach(t *testing.T) {
 			buffer := make([]byte, 512)
 			size, _, err := socket.ReadFrom(buffer)
 			lab.Check(t, err)
-			equal(t, "the resolver's first datagram", string(buffer[:size]), "first")
+			lab.Equal(t, "the resolver's first datagram", string(buffer[:size]), "first")
 		}
+	})
+}
+
+func TestRealProgramContainerReachesItsHarness(t *testing.T) {
+	withEachRuntime(t, func(t *testing.T, h *host) {
+		h.Install("tools", "tools: {submit: {store: {count: {min: 0, max: 9}}}}")
+		h.Must("reload")
+		const call = "wget -qO- " + client.HarnessURL + "/v1/tools/submit --post-data "
+		result := h.newContainer("caller").script(call+`'{"count": 10}'; `+call+`'{"count": 9}'`).hooked("--template", "tools").run()
+		lab.Contains(t, result.Stderr, "403")
+		lab.Contains(t, result.Stdout, "result_id")
+		lab.Equal(t, "results", len(lab.Decode[client.Result](t, h.Must("result", "list", "--json"))), 1)
 	})
 }

@@ -44,9 +44,9 @@ func TestRealProgramHookRefusesBypasses(t *testing.T) {
 			bypass.open(c)
 			result := c.run()
 			fails(t, result, "could bypass the filter", bypass.remedy)
-			equal(t, bypass.name+"'s output", result.Stdout, "")
+			lab.Equal(t, bypass.name+"'s output", result.Stdout, "")
 		}
-		equal(t, "events", len(h.Events()), 0)
+		lab.Equal(t, "events", len(h.Events()), 0)
 	})
 }
 
@@ -58,7 +58,7 @@ func TestRealProgramAttachRefusesBypasses(t *testing.T) {
 			fails(t, h.attach(c.create().cgroup()), "could bypass the filter", bypass.remedy)
 			c.do("delete", "--force")
 		}
-		equal(t, "events", len(h.Events()), 0)
+		lab.Equal(t, "events", len(h.Events()), 0)
 	})
 }
 
@@ -88,7 +88,7 @@ func TestRealProgramOwnCgroupsAndSocketsAreAllowed(t *testing.T) {
 		probe := c.create().start()
 		lab.Check(t, probe.Listen("unix", "/run/dbus/system_bus_socket"))
 		moved := probe.Exec("sh", "-c", "busybox mkdir /sys/fs/cgroup/sub && echo 1 >/sys/fs/cgroup/sub/cgroup.procs")
-		equal(t, "moving to a cgroup of its own", moved, lab.Result{})
+		lab.Equal(t, "moving to a cgroup of its own", moved, lab.Result{})
 		h.confined(probe)
 
 		// A new daemon vets the running container.

@@ -70,6 +70,6 @@ func TestRealProgramUnloadEndsAContainer(t *testing.T) {
 		fails(t, h.Run("unload", "--config", h.Config), "--force")
 		lab.Check(t, probe.Reach(kept))
 		h.Must("unload", "--force", "--config", h.Config)
-		equal(t, "it has processes", c.cgroup().Populated(), false)
+		lab.Equal(t, "it has processes", c.cgroup().Populated(), false)
 	})
 }

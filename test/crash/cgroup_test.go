@@ -34,8 +34,8 @@ func TestCgroupIsKilledAndRemovedWithAllBelowIt(t *testing.T) {
 
 	lab.Check(t, leaf.Set("cgroup.freeze", "1"))
 	lab.Check(t, top.Kill())
-	equal(t, "populated", top.Populated(), false)
-	equal(t, "status", probe.Cmd.Wait().Status, -int(syscall.SIGKILL))
+	lab.Equal(t, "populated", top.Populated(), false)
+	lab.Equal(t, "status", probe.Cmd.Wait().Status, -int(syscall.SIGKILL))
 	lab.Check(t, errors.Join(top.Remove(), top.Remove(), top.Kill()))
 	if _, err := top.ID(); !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("a removed cgroup gave %v", err)
@@ -43,7 +43,7 @@ func TestCgroupIsKilledAndRemovedWithAllBelowIt(t *testing.T) {
 	lab.Check(t, top.Make())
 	again, err := top.ID()
 	lab.Check(t, err)
-	equal(t, "the number is used again", again == id, false)
+	lab.Equal(t, "the number is used again", again == id, false)
 }
 
 func TestCgroupWatcherTellsOfFillingAndEmptying(t *testing.T) {

@@ -85,6 +85,6 @@ func TestShortTasksLeaveNothingBehind(t *testing.T) {
 	lab.Eventually(t, "the last task's end", func() bool { return len(b.tasks()) == 0 })
 	noLeak()
 	events := b.log("")
-	equal(t, "starts", len(only(events, event.Start)), short+2*busy)
-	equal(t, "ends", len(only(events, event.End)), short+2*busy)
+	lab.Equal(t, "starts", len(only(events, event.Start)), short+2*busy)
+	lab.Equal(t, "ends", len(only(events, event.End)), short+2*busy)
 }

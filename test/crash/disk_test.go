@@ -54,7 +54,7 @@ func wantsRoom(t *testing.T, err error) {
 // as if nothing had gone wrong.
 func (b *fullBench) acknowledges() {
 	b.t.Helper()
-	equal(b.t, "version", b.ratchet(b.probe.ID, "protected").Version, 2)
+	lab.Equal(b.t, "version", b.ratchet(b.probe.ID, "protected").Version, 2)
 	transitions := only(b.log(b.probe.ID), event.Transition)
 	if len(transitions) != 1 || !slices.Equal(transitions[0].Removed, []string{"cut"}) {
 		b.t.Errorf("want one transition, which removes cut: %+v", transitions)
@@ -67,7 +67,7 @@ func TestFullDiskRefusesLoudlyAndRecovers(t *testing.T) {
 	for _, flags := range [][]string{{"--template", "job"}, {"--allow", kept}} {
 		result := b.Run(slices.Concat([]string{"run"}, flags, []string{"--", "echo", "ran"})...)
 		fails(t, result, "free some disk")
-		equal(t, "status and output", fmt.Sprint(result.Status, result.Stdout), "125")
+		lab.Equal(t, "status and output", fmt.Sprint(result.Status, result.Stdout), "125")
 	}
 	sameSet(t, "tasks", b.tasks(), live...)
 
@@ -80,7 +80,7 @@ func TestFullDiskRefusesLoudlyAndRecovers(t *testing.T) {
 	b.cannotReach(b.probe, cut, denied)
 	b.reaches(b.probe, kept, named)
 	b.Daemon.WaitOutput("no space left")
-	equal(t, "the metric counts a loss", b.Metric("papd_events_lost_total") > 0, true)
+	lab.Equal(t, "the metric counts a loss", b.Metric("papd_events_lost_total") > 0, true)
 
 	b.disk.Free()
 	b.acknowledges()

@@ -16,6 +16,8 @@ const format1 = "testdata/format1"
 
 const oldParent, oldChild, oldContainer = "8ea06f43346f", "06ae0329795f", "84abc431e0ae"
 
+const oldResult = "r-5d41c0de7a1b4e0f9c3a6b2d8e7f1a90"
+
 func TestFormat1OpensAfterAReboot(t *testing.T) {
 	b := newBench(t)
 	lab.Check(t, os.CopyFS(b.StateDir, os.DirFS(format1)))
@@ -23,8 +25,8 @@ func TestFormat1OpensAfterAReboot(t *testing.T) {
 	lab.Check(t, err)
 	b.Start()
 
-	equal(t, "the log begins with the old one", strings.HasPrefix(b.Must("log", "--json"), string(written)), true)
-	equal(t, "principal", b.WaitEvent(oldParent, denied, event.Unlisted).Principal, "user:alice")
+	lab.Equal(t, "the log begins with the old one", strings.HasPrefix(b.Must("log", "--json"), string(written)), true)
+	lab.Equal(t, "principal", b.WaitEvent(oldParent, denied, event.Unlisted).Principal, "user:alice")
 	sameSet(t, "tasks", b.tasks())
 	for _, id := range []string{oldParent, oldChild, oldContainer} {
 		ends := only(b.log(id), event.End)
@@ -34,6 +36,10 @@ func TestFormat1OpensAfterAReboot(t *testing.T) {
 	}
 	sameSet(t, "labels", only(b.log(oldParent), event.End)[0].Labels, "protected")
 	b.reaches(b.Probe("--template", "job"), kept)
+
+	later := b.Probe("--template", "job", "--input", "result:"+oldResult)
+	sameSet(t, "the result's labels", b.Task(later.ID).Labels, "protected")
+	lab.Equal(t, "its value", later.Getenv("PAPD_RESULTS"), `{"`+oldResult+`":{"status":"matched","total":3.00}}`)
 }
 
 // An upgrade ends a task whose template gets another key or digest.
@@ -56,7 +62,7 @@ func TestFormat1TemplatesMeanTheSame(t *testing.T) {
 	b.WriteFile(lab.Root, source.File, string(source.Text))
 	parent := b.Probe("--template", source.File)
 	for id, probe := range map[string]*lab.Probe{oldParent: parent, oldChild: b.subtask(parent, "--allow", cut)} {
-		equal(t, "digest", b.Task(probe.ID).Policy, old[id].Policy)
+		lab.Equal(t, "digest", b.Task(probe.ID).Policy, old[id].Policy)
 		if _, err := os.Stat(b.StateDir + "/templates/" + old[id].Source); err != nil {
 			t.Errorf("the template is stored under another key: %v", err)
 		}

@@ -149,7 +149,7 @@ func (b *bench) cannotReach(probe *lab.Probe, destinations ...string) {
 		if err := probe.Reach(destination); !errors.Is(err, syscall.EPERM) {
 			b.t.Errorf("%s should be refused, but gave: %v", destination, err)
 		}
-		equal(b.t, "arrivals at "+destination, len(b.servers[destination].Conns()), before)
+		lab.Equal(b.t, "arrivals at "+destination, len(b.servers[destination].Conns()), before)
 	}
 }
 
@@ -158,13 +158,6 @@ func fails(t *testing.T, result lab.Result, words ...string) {
 	t.Helper()
 	if result.Status <= 0 || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(result.Stderr, word) }) {
 		t.Errorf("want a failure that says %q, got %v", words, result)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
 	}
 }
 

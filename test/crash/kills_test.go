@@ -76,7 +76,7 @@ func TestRandomKills(t *testing.T) {
 		lab.Check(t, err)
 	}
 	g.checkLog()
-	equal(t, "revoked data arrived", g.servers[cut].Saw("revoked"), false)
+	lab.Equal(t, "revoked data arrived", g.servers[cut].Saw("revoked"), false)
 	noLeak()
 }
 

@@ -50,12 +50,12 @@ func TestEnforcementOutlivesTheDaemon(t *testing.T) {
 	if err := <-refused; err == nil || errors.Is(err, lab.ErrNoAnswer) {
 		t.Errorf("a hello for another name gave %v", err)
 	}
-	equal(t, "the other name arrived", secure.Saw("other.test"), false)
+	lab.Equal(t, "the other name arrived", secure.Saw("other.test"), false)
 	for resource, reason := range map[string]event.Reason{denied: event.Unlisted, deniedUDP: event.Unlisted, cut: event.Ratcheted} {
 		b.WaitEvent(probe.ID, resource, reason)
 	}
-	equal(t, "status", probe.Exit().Status, 0)
-	equal(t, "outcome", b.WaitEvent(probe.ID, "", event.Exited).Outcome, "status 0")
+	lab.Equal(t, "status", probe.Exit().Status, 0)
+	lab.Equal(t, "outcome", b.WaitEvent(probe.ID, "", event.Exited).Outcome, "status 0")
 }
 
 func TestDeadlineFallsWithNoDaemon(t *testing.T) {
@@ -68,17 +68,17 @@ func TestDeadlineFallsWithNoDaemon(t *testing.T) {
 	sandboxed := b.Probe("--template", "job", "--ttl", ttl.String())
 	b.Kill()
 
-	equal(t, "status", sandboxed.Cmd.Wait().Status, 124)
+	lab.Equal(t, "status", sandboxed.Cmd.Wait().Status, 124)
 	// Nobody is there to kill the other, whose deadline came first.
 	_, _ = conn.Write([]byte("too late"))
 	b.cannotReach(bare, kept, keptUDP)
 	b.reaches(twin, kept, cut)
 
 	b.Start()
-	equal(t, "status", bare.Cmd.Wait().Status, -int(syscall.SIGKILL))
+	lab.Equal(t, "status", bare.Cmd.Wait().Status, -int(syscall.SIGKILL))
 	b.WaitEvent(bare.ID, "", event.Deadline)
 	b.servers[cut].WaitClosed()
-	equal(t, "it sent after its deadline", b.servers[cut].Saw("too late"), false)
+	lab.Equal(t, "it sent after its deadline", b.servers[cut].Saw("too late"), false)
 }
 
 func TestRestartReadoptsTheWholeGraph(t *testing.T) {
@@ -96,10 +96,10 @@ func TestRestartReadoptsTheWholeGraph(t *testing.T) {
 
 	b.restart()
 	for i, probe := range graph {
-		equal(t, "the task", fmt.Sprintf("%+v", b.Task(probe.ID)), fmt.Sprintf("%+v", before[i]))
-		equal(t, "operation", b.WaitEvent(probe.ID, "", event.Restarted).Operation, event.Readopt)
+		lab.Equal(t, "the task", fmt.Sprintf("%+v", b.Task(probe.ID)), fmt.Sprintf("%+v", before[i]))
+		lab.Equal(t, "operation", b.WaitEvent(probe.ID, "", event.Restarted).Operation, event.Readopt)
 	}
-	equal(t, "tasks that Bob sees", b.Command("task", "list", "--json").As(lab.Bob).Must(), "")
+	lab.Equal(t, "tasks that Bob sees", b.Command("task", "list", "--json").As(lab.Bob).Must(), "")
 	b.reaches(parent, named)
 	b.reaches(child, named)
 	b.cannotReach(child, kept)
@@ -109,7 +109,7 @@ func TestRestartReadoptsTheWholeGraph(t *testing.T) {
 	b.reaches(b.subtask(child, "--allow", named), named)
 
 	// They still share one ratchet, and it finds a connection older than the daemon.
-	equal(t, "closed", b.ratchet(child.ID, "protected").Closed, 1)
+	lab.Equal(t, "closed", b.ratchet(child.ID, "protected").Closed, 1)
 	if lab.RoundTrip(revoked, "after") == nil {
 		t.Error("a revoked connection still works")
 	}
@@ -117,9 +117,9 @@ func TestRestartReadoptsTheWholeGraph(t *testing.T) {
 	for _, probe := range graph {
 		b.cannotReach(probe, cut)
 		task := b.Task(probe.ID)
-		equal(t, "state", fmt.Sprint(task.State, task.Version, task.Labels), "restricted2 [protected]")
+		lab.Equal(t, "state", fmt.Sprint(task.State, task.Version, task.Labels), "restricted2 [protected]")
 	}
-	equal(t, "a repeat changes something", b.ratchet(parent.ID, "protected").Changed, false)
+	lab.Equal(t, "a repeat changes something", b.ratchet(parent.ID, "protected").Changed, false)
 
 	b.Must("task", "end", parent.ID)
 	noLeak()
@@ -148,7 +148,7 @@ ratchet: {restricted: {after: [protected], keep: [all, cut]}}
 			change(b)
 			b.Start()
 
-			equal(t, "the task", fmt.Sprintf("%+v", b.Task(narrowed.ID)), fmt.Sprintf("%+v", before))
+			lab.Equal(t, "the task", fmt.Sprintf("%+v", b.Task(narrowed.ID)), fmt.Sprintf("%+v", before))
 			b.cannotReach(narrowed, denied, cut)
 			b.reaches(narrowed, kept, named)
 			if _, err := narrowed.Lookup("unlisted.test"); err == nil || b.DNS.Asked("unlisted.test") {
@@ -170,7 +170,7 @@ func TestRestartEndsTasksThatExitedMeanwhile(t *testing.T) {
 	probe := b.Probe("--template", "job")
 	b.reaches(probe, named)
 	b.Kill()
-	equal(t, "status", probe.Exit().Status, 0)
+	lab.Equal(t, "status", probe.Exit().Status, 0)
 	b.Start()
 	b.WaitEvent(probe.ID, "", event.Exited)
 	noLeak()
@@ -242,7 +242,7 @@ func TestLabelThatMissedTheDiskCountsAsEveryLabel(t *testing.T) {
 	b.Start()
 
 	task := b.Task(probe.ID)
-	equal(t, "state", fmt.Sprint(task.State, task.Version, task.Labels), "restricted+sealed3 [protected secret]")
+	lab.Equal(t, "state", fmt.Sprint(task.State, task.Version, task.Labels), "restricted+sealed3 [protected secret]")
 	b.cannotReach(probe, kept, cut)
 	b.reaches(other, kept, cut)
 }
@@ -274,12 +274,12 @@ func TestEventsThatDieWithTheDaemonAreCounted(t *testing.T) {
 		lab.Eventually(t, "every denial to be logged, or counted as lost", func() bool { return b.accounted(probe.ID, attempts) })
 		return slices.ContainsFunc(only(b.log(probe.ID), event.Lose), func(e event.Event) bool { return e.Reason == event.Restarted })
 	})
-	equal(t, "denials", b.Task(probe.ID).Denied, attempts)
-	equal(t, "the metric counts a loss", b.Metric("papd_events_lost_total") > 0, true)
+	lab.Equal(t, "denials", b.Task(probe.ID).Denied, attempts)
+	lab.Equal(t, "the metric counts a loss", b.Metric("papd_events_lost_total") > 0, true)
 
 	// No later daemon counts them again.
 	b.Stop()
 	b.Start()
 	b.Must("task", "end", probe.ID)
-	equal(t, "more is logged than happened", b.accounted(probe.ID, attempts+1), false)
+	lab.Equal(t, "more is logged than happened", b.accounted(probe.ID, attempts+1), false)
 }

@@ -67,6 +67,6 @@ func (tr *traffic) stop() {
 	tr.stopped.Store(true)
 	tr.running.Wait()
 	for _, destination := range []string{denied, deniedUDP} {
-		equal(tr.bench.t, "arrivals at "+destination, len(tr.bench.servers[destination].Conns()), 0)
+		lab.Equal(tr.bench.t, "arrivals at "+destination, len(tr.bench.servers[destination].Conns()), 0)
 	}
 }

@@ -26,7 +26,7 @@ func TestUpgradeHasNoGap(t *testing.T) {
 
 	for range 10 {
 		old := programs()
-		equal(t, "status", b.Stop().Status, 0)
+		lab.Equal(t, "status", b.Stop().Status, 0)
 		b.Start()
 		current := programs()
 		if len(current) != len(old) || slices.ContainsFunc(current, func(id ebpf.ProgramID) bool { return slices.Contains(old, id) }) {
@@ -42,14 +42,14 @@ func TestUpgradeHasNoGap(t *testing.T) {
 		report, err := b.api.End(t.Context(), probe.ID)
 		lab.Check(t, err)
 		// Two programs at once would have counted a denial twice.
-		equal(t, "denials", report.Denied, 2*uint64(flowing[i].rounds.Load()))
+		lab.Equal(t, "denials", report.Denied, 2*uint64(flowing[i].rounds.Load()))
 		var logged uint64
 		for _, e := range b.log(probe.ID) {
 			if e.Decision == event.Deny && e.Operation != event.Lose {
 				logged += e.Occurrences()
 			}
 		}
-		equal(t, "denials in the log", logged, report.Denied)
+		lab.Equal(t, "denials in the log", logged, report.Denied)
 	}
 }
 

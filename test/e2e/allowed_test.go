@@ -112,7 +112,7 @@ func TestNameRotatesDuringADownload(t *testing.T) {
 	}
 	connect(addresses[0]) // as a client does that caches for ever
 	close(chunks)
-	equal(t, "bytes downloaded", len(<-download), len(addresses)*len(chunk))
+	lab.Equal(t, "bytes downloaded", len(<-download), len(addresses)*len(chunk))
 	noDenials(t, p)
 }
 
@@ -136,7 +136,7 @@ func TestConnectRightAfterResolving(t *testing.T) {
 		return err
 	}))
 	lines := strings.Split(string(netstat), "\n") // names, then values
-	equal(t, "SYNs sent again", strings.Fields(lines[1])[slices.Index(strings.Fields(lines[0]), "TCPSynRetrans")], "0")
+	lab.Equal(t, "SYNs sent again", strings.Fields(lines[1])[slices.Index(strings.Fields(lines[0]), "TCPSynRetrans")], "0")
 }
 
 func TestAnswerTooLargeForUDP(t *testing.T) {
@@ -181,7 +181,7 @@ func TestSearchDomains(t *testing.T) {
 	reaches(t, probe, "tcp://api.vendor.test:7")
 	neverAsked(t, p, "cluster.test")
 	reaches(t, probe, "tcp://ledger:7")
-	lacks(t, probe.Exit().Stderr, "api.vendor.test.")
+	lab.Lacks(t, probe.Exit().Stderr, "api.vendor.test.")
 }
 
 // localStub is the resolver of a host with systemd-resolved.
@@ -197,7 +197,7 @@ func TestHostResolvesThroughALocalStub(t *testing.T) {
 	cannotReach(t, probe, "tcp://unlisted.test:7")
 	reaches(t, probe, "tcp://a.test:7")
 	arrivals(t, server, 1)
-	equal(t, "the stub was asked for the unlisted name", stub.Asked("unlisted.test"), false)
+	lab.Equal(t, "the stub was asked for the unlisted name", stub.Asked("unlisted.test"), false)
 }
 
 var namesInHosts = map[string]string{"hosts": "127.0.0.1 localhost\n203.0.113.1 pinned.test\n203.0.113.2 other.test\n"}
@@ -219,7 +219,7 @@ func TestServerThatSpeaksFirst(t *testing.T) {
 	lab.Check(t, err)
 	banner, err := io.ReadAll(conn)
 	lab.Check(t, err)
-	equal(t, "banner", string(banner), "220 ready\r\n")
+	lab.Equal(t, "banner", string(banner), "220 ready\r\n")
 }
 
 func TestOwnServersOnLoopback(t *testing.T) {
@@ -258,5 +258,5 @@ func TestRedirectToAnUnlistedHost(t *testing.T) {
 
 	page, err := p.Probe("--allow", "a.test", "--allow", "cdn.test").Get("https://a.test/file")
 	lab.Check(t, err)
-	equal(t, "the page, with the line added", page, "hello from cdn.test\n")
+	lab.Equal(t, "the page, with the line added", page, "hello from cdn.test\n")
 }

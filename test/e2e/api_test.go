@@ -46,8 +46,8 @@ func TestBadRequestsAreRefusedAndChangeNothing(t *testing.T) {
 		answer, err := io.ReadAll(response.Body)
 		lab.Check(t, err)
 		lab.Check(t, response.Body.Close())
-		equal(t, c.route+" "+c.cause, response.StatusCode, c.status)
-		contains(t, string(answer), `{"error":`, c.cause)
+		lab.Equal(t, c.route+" "+c.cause, response.StatusCode, c.status)
+		lab.Contains(t, string(answer), `{"error":`, c.cause)
 	}
 
 	// The length alone is enough: the daemon doesn't wait for such a body.
@@ -57,10 +57,10 @@ func TestBadRequestsAreRefusedAndChangeNothing(t *testing.T) {
 	_, err = io.WriteString(conn, "POST /v1/tasks HTTP/1.1\r\nHost: papd\r\nContent-Length: 99999999\r\n\r\n")
 	lab.Check(t, err)
 	answer, _ := io.ReadAll(conn)
-	contains(t, string(answer), " 413 ", "at most")
+	lab.Contains(t, string(answer), " 413 ", "at most")
 
 	sameSet(t, "tasks", listTasks(t, p.Command("task", "list", "--json")), probe.ID)
-	equal(t, "the task's version", p.Task(probe.ID).Version, 1)
+	lab.Equal(t, "the task's version", p.Task(probe.ID).Version, 1)
 }
 
 // These are the examples of docs/api.md.
@@ -70,6 +70,6 @@ func TestRealProgramCurlCallsTheAPI(t *testing.T) {
 	curl := func(args ...string) string {
 		return p.Program("curl", append([]string{"-sS", "--unix-socket", p.Socket}, args...)...).Must()
 	}
-	contains(t, curl("http://papd/v1/tasks"), `[{"id":"`+probe.ID)
-	contains(t, curl("http://papd/v1/tasks/"+probe.ID+"/labels", "-d", `{"label": "protected"}`), `"state":"restricted"`, `"changed":true`)
+	lab.Contains(t, curl("http://papd/v1/tasks"), `[{"id":"`+probe.ID)
+	lab.Contains(t, curl("http://papd/v1/tasks/"+probe.ID+"/labels", "-d", `{"label": "protected"}`), `"state":"restricted"`, `"changed":true`)
 }

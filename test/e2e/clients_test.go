@@ -90,7 +90,7 @@ ratchet: {restricted: {after: protected, keep: sites}}
 		t.Helper()
 		result := fetch(append([]string{site}, address...)...)
 		exits(t, result, 0)
-		contains(t, result.Stdout, "from-"+site)
+		lab.Contains(t, result.Stdout, "from-"+site)
 	}
 	allowed := []string{"plain.site.test", "six.site.test", "alias.site.test", "large.site.test", "pinned.test"}
 	for _, site := range allowed {
@@ -109,7 +109,7 @@ ratchet: {restricted: {after: protected, keep: sites}}
 	lab.Eventually(t, "the download to start", func() bool {
 		return slices.ContainsFunc(web.Requests(), func(request string) bool { return strings.HasPrefix(request, "download.test") })
 	})
-	equal(t, "connections closed", ratchet(t, p, probe.ID, "protected").Closed, 1)
+	lab.Equal(t, "connections closed", ratchet(t, p, probe.ID, "protected").Closed, 1)
 	fails(t, <-download)
 	works("plain.site.test", "203.0.113.1")
 
@@ -118,8 +118,8 @@ ratchet: {restricted: {after: protected, keep: sites}}
 		neverAsked(t, p, part)
 	}
 	report := probe.Exit().Stderr
-	contains(t, report, "--allow elsewhere.test")
-	lacks(t, report, "plain.site.test.cluster.test", "--allow download.test")
+	lab.Contains(t, report, "--allow elsewhere.test")
+	lab.Lacks(t, report, "plain.site.test.cluster.test", "--allow download.test")
 }
 
 func TestRealProgramSameVerdictForEverySocket(t *testing.T) {
@@ -131,7 +131,7 @@ func TestRealProgramSameVerdictForEverySocket(t *testing.T) {
 	got := p.Must("run", "--allow", "tcp://"+four.Address, "--allow", "udp://"+four.Address,
 		"--allow", "tcp://"+six.Address, "--allow", "udp://"+six.Address, "--", "/usr/bin/python3", "sockets.py",
 		"203.0.113.2", "::ffff:203.0.113.2", "2001:db8:1::2", "203.0.113.1", "::ffff:203.0.113.1", "2001:db8:1::1")
-	equal(t, "outcomes", got, strings.Repeat("EPERM\n", 9)+strings.Repeat("ping\n", 9))
+	lab.Equal(t, "outcomes", got, strings.Repeat("EPERM\n", 9)+strings.Repeat("ping\n", 9))
 	arrivals(t, streams, 3)
 	arrivals(t, four, 4)
 	arrivals(t, six, 2)
@@ -151,9 +151,9 @@ func TestRealProgramChromium(t *testing.T) {
 		chromium --headless --disable-gpu --ignore-certificate-errors --dump-dom http://localhost:3000/page.html
 	`).As(lab.Alice).Run()
 	exits(t, result, 0, "--allow unlisted.test")
-	contains(t, result.Stdout, "hello from allowed.test", "no way to unlisted.test")
+	lab.Contains(t, result.Stdout, "hello from allowed.test", "no way to unlisted.test")
 	sameSet(t, "server names", web.Names(), "allowed.test")
 	for _, query := range p.DNS.Queries() {
-		equal(t, "a name asked upstream", query.Name, "allowed.test")
+		lab.Equal(t, "a name asked upstream", query.Name, "allowed.test")
 	}
 }

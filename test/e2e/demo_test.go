@@ -42,7 +42,7 @@ func finishDemo(t *testing.T, m *lab.Machine, demo *lab.Cmd) lab.Result {
 	lab.Check(t, err)
 	for _, path := range commands {
 		line, _ := os.ReadFile(path) // it may have exited
-		lacks(t, string(line), m.Work)
+		lab.Lacks(t, string(line), m.Work)
 	}
 	return result
 }
@@ -52,9 +52,9 @@ func TestDemoTellsItsStory(t *testing.T) {
 	demo := m.Program("sh", "-c", "umask 077; PATH= exec "+lab.PapdPath+" demo").With("TMPDIR=" + m.Work).Sudo(lab.Alice)
 	result := finishDemo(t, m, demo.Start())
 	exits(t, result, 0)
-	contains(t, result.Stdout, "network: allow connect", "(unlisted)", "network: deny close", "(labelled)",
+	lab.Contains(t, result.Stdout, "network: allow connect", "(unlisted)", "network: deny close", "(labelled)",
 		"harness: deny create tool:open_case (ratcheted)", "network: deny connect", "received POST /messages")
-	equal(t, "queries outside the demo's own network", len(m.DNS.Queries()), 0)
+	lab.Equal(t, "queries outside the demo's own network", len(m.DNS.Queries()), 0)
 }
 
 func TestDemoPrintsItsEvents(t *testing.T) {
@@ -67,7 +67,7 @@ func TestDemoPrintsItsEvents(t *testing.T) {
 			story = append(story, string(e.Decision)+" "+string(e.Operation))
 		}
 	}
-	equal(t, "the story", strings.Join(story, ", "), "allow read, allow transition, allow release, allow read, allow release, allow read, allow release, "+
+	lab.Equal(t, "the story", strings.Join(story, ", "), "allow read, allow transition, allow release, allow read, allow release, allow read, allow release, "+
 		"deny create, deny connect, deny store, allow store, allow create, allow release")
 }
 
@@ -95,7 +95,7 @@ func TestDemoClearsUpWhenInterrupted(t *testing.T) {
 		}
 		return false
 	})
-	equal(t, "cgroups while it runs", len(demoCgroups(t, demo)), 1)
+	lab.Equal(t, "cgroups while it runs", len(demoCgroups(t, demo)), 1)
 	lab.Check(t, syscall.Kill(-demo.Process.Pid, syscall.SIGINT)) // as a terminal does
 	lab.Check(t, reader.Close())
 	fails(t, finishDemo(t, m, demo), "interrupted")

@@ -48,11 +48,11 @@ func TestUnlistedLookupNeverLeavesTheHost(t *testing.T) {
 		for _, server := range []string{island.DNSAddress, "203.0.113.53:53", "[2001:db8:1::53]:53", "127.0.0.53:53"} {
 			what := network + " to " + server
 			for _, kind := range []uint16{dns.TypeA, dns.TypeAAAA, dns.TypeTXT} {
-				equal(t, what, ask(t, probe, network, server, "unlisted.test.", kind).Rcode, dns.RcodeNameError)
+				lab.Equal(t, what, ask(t, probe, network, server, "unlisted.test.", kind).Rcode, dns.RcodeNameError)
 			}
-			equal(t, what+": addresses", len(ask(t, probe, network, server, "a.test.", dns.TypeA).Answer), 1)
+			lab.Equal(t, what+": addresses", len(ask(t, probe, network, server, "a.test.", dns.TypeA).Answer), 1)
 			text := ask(t, probe, network, server, "a.test.", dns.TypeTXT)
-			equal(t, what+": another type is empty", text.Rcode == dns.RcodeSuccess && len(text.Answer) == 0, true)
+			lab.Equal(t, what+": another type is empty", text.Rcode == dns.RcodeSuccess && len(text.Answer) == 0, true)
 		}
 	}
 	for _, query := range p.DNS.Queries() {
@@ -60,7 +60,7 @@ func TestUnlistedLookupNeverLeavesTheHost(t *testing.T) {
 			t.Errorf("%v left the host", query)
 		}
 	}
-	equal(t, "queries at the servers that the task chose", len(other.Queries())+len(other6.Queries()), 0)
+	lab.Equal(t, "queries at the servers that the task chose", len(other.Queries())+len(other6.Queries()), 0)
 }
 
 func TestNothingIsReachable(t *testing.T) {
@@ -119,7 +119,7 @@ func TestNameAddressAndPortMustAllMatch(t *testing.T) {
 			for _, server := range []*lab.Server{site, second} {
 				server.WaitConns(1)
 				server.WaitClosed()
-				equal(t, "bytes at "+server.Address, server.Bytes(), 0)
+				lab.Equal(t, "bytes at "+server.Address, server.Bytes(), 0)
 			}
 			reaches(t, probe, "tls://"+a+":443", "tls://"+b+":443")
 			arrivals(t, otherPort, 0)
@@ -168,7 +168,7 @@ func TestDescendantsStayInsideTheTask(t *testing.T) {
 	for pid := range strings.FieldsSeq(string(pids)) {
 		lab.Check(t, os.WriteFile(nested+"/cgroup.procs", []byte(pid), 0))
 	}
-	contains(t, parent.Exec("cat", "/proc/self/cgroup").Stdout, "/nested")
+	lab.Contains(t, parent.Exec("cat", "/proc/self/cgroup").Stdout, "/nested")
 	check(parent, nil)
 
 	arrivals(t, kept, 3)
@@ -193,19 +193,19 @@ func TestLabelBoundaries(t *testing.T) {
 	}
 	site := p.TLS(":443")
 	probe := p.Probe("--allow", "*.example.test")
-	equal(t, "answers in mixed case", len(ask(t, probe, "udp", island.DNSAddress, "wWw.EXAMPLE.test.", dns.TypeA).Answer), 1)
+	lab.Equal(t, "answers in mixed case", len(ask(t, probe, "udp", island.DNSAddress, "wWw.EXAMPLE.test.", dns.TypeA).Answer), 1)
 	for _, name := range outside {
-		equal(t, "answers for "+name, len(ask(t, probe, "udp", island.DNSAddress, name+".", dns.TypeA).Answer), 0)
+		lab.Equal(t, "answers for "+name, len(ask(t, probe, "udp", island.DNSAddress, name+".", dns.TypeA).Answer), 0)
 	}
 	for _, name := range append(outside[:5:5], "www.example.test\x00.evil.test", "www.example.tes") {
 		_, err := probe.DialTLS("203.0.113.1:443", name)
 		refused(t, "the server name "+name, err)
 	}
 	site.WaitClosed()
-	equal(t, "bytes from denied hellos", site.Bytes(), 0)
+	lab.Equal(t, "bytes from denied hellos", site.Bytes(), 0)
 	reaches(t, probe, "tls://www.example.test:443", "tls://WWW.Example.TEST:443", "tls://www.example.test.:443")
 	for _, query := range p.DNS.Queries() {
-		equal(t, "a name asked upstream", query.Name, "www.example.test")
+		lab.Equal(t, "a name asked upstream", query.Name, "www.example.test")
 	}
 }
 
@@ -292,5 +292,5 @@ quiet: ["telemetry.test"]
 	p.WaitEvent(probe.ID, "admin.vendor.test", event.DenyRule)
 	p.WaitEvent(probe.ID, "tcp://198.51.100.9:7", event.DenyRule)
 	p.WaitEvent(probe.ID, "telemetry.test", event.Quiet)
-	lacks(t, probe.Exit().Stderr, "telemetry.test", "--allow")
+	lab.Lacks(t, probe.Exit().Stderr, "telemetry.test", "--allow")
 }

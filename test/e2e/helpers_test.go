@@ -119,7 +119,7 @@ func exits(t *testing.T, result lab.Result, status int, words ...string) {
 	if result.Status != status {
 		t.Errorf("want status %d, got %v", status, result)
 	}
-	contains(t, result.Stderr, words...)
+	lab.Contains(t, result.Stderr, words...)
 }
 
 // fails wants an orderly failure that explains itself with each of the words.
@@ -128,32 +128,7 @@ func fails(t *testing.T, result lab.Result, words ...string) {
 	if result.Status <= 0 || result.Stderr == "" {
 		t.Errorf("want a failure with a message, got %v", result)
 	}
-	contains(t, result.Stderr, words...)
-}
-
-func contains(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("want %q in:\n%s", word, text)
-		}
-	}
-}
-
-func lacks(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if strings.Contains(text, word) {
-			t.Errorf("want no %q in:\n%s", word, text)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
+	lab.Contains(t, result.Stderr, words...)
 }
 
 // sameSet ignores order and repeats.

@@ -13,7 +13,7 @@ func buildEcho(t *testing.T, p *lab.Papd, compiler string) (works, refuses func(
 	p.Program(compiler, "-o", "echo", "echo.c").Must()
 	works = func(probe *lab.Probe, name string) {
 		t.Helper()
-		equal(t, name, probe.Exec("./echo", name), lab.Result{Stdout: name})
+		lab.Equal(t, name, probe.Exec("./echo", name), lab.Result{Stdout: name})
 	}
 	refuses = func(probe *lab.Probe, name string) {
 		t.Helper()

@@ -26,19 +26,19 @@ func TestEventsKeepTheContract(t *testing.T) {
 	exits(t, probe.Exit(), 0)
 
 	allowed := p.WaitEvent(probe.ID, keptEcho, event.Granted)
-	equal(t, "host", allowed.Host, "kept.test")
-	equal(t, "capability", allowed.Capability, "kept")
-	contains(t, allowed.Address, "203.0.113.1")
+	lab.Equal(t, "host", allowed.Host, "kept.test")
+	lab.Equal(t, "capability", allowed.Capability, "kept")
+	lab.Contains(t, allowed.Address, "203.0.113.1")
 	denied := p.WaitEvent(probe.ID, "tcp://kept.test:8", event.Unlisted)
-	equal(t, "decision", denied.Decision, event.Deny)
-	equal(t, "component", denied.Component, event.Network)
-	equal(t, "process", denied.Process.Name, filepath.Base(lab.ProbePath))
-	equal(t, "state before", fmt.Sprint(denied.State, denied.Version), "baseline1")
-	equal(t, "component", p.WaitEvent(probe.ID, "unlisted.test", event.Unlisted).Component, event.DNS)
+	lab.Equal(t, "decision", denied.Decision, event.Deny)
+	lab.Equal(t, "component", denied.Component, event.Network)
+	lab.Equal(t, "process", denied.Process.Name, filepath.Base(lab.ProbePath))
+	lab.Equal(t, "state before", fmt.Sprint(denied.State, denied.Version), "baseline1")
+	lab.Equal(t, "component", p.WaitEvent(probe.ID, "unlisted.test", event.Unlisted).Component, event.DNS)
 	after := p.WaitEvent(probe.ID, "cut.test", event.Ratcheted)
-	equal(t, "state after", fmt.Sprint(after.State, after.Version), "restricted2")
+	lab.Equal(t, "state after", fmt.Sprint(after.State, after.Version), "restricted2")
 	size := uint64(len(keptEcho))
-	equal(t, "bytes", p.WaitEvent(probe.ID, "", event.Exited).Bytes, event.Bytes{Sent: size, Received: size})
+	lab.Equal(t, "bytes", p.WaitEvent(probe.ID, "", event.Exited).Bytes, event.Bytes{Sent: size, Received: size})
 
 	for _, record := range lab.Decode[map[string]any](t, p.Must("log", "--json")) {
 		for key := range strings.FieldsSeq("schema time task template principal actor component operation resource decision reason state version") {
@@ -46,10 +46,10 @@ func TestEventsKeepTheContract(t *testing.T) {
 				t.Errorf("no %s in %v", key, record)
 			}
 		}
-		equal(t, "principal", record["principal"], "user:alice")
-		equal(t, "the time is in UTC", strings.HasSuffix(fmt.Sprint(record["time"]), "Z"), true)
+		lab.Equal(t, "principal", record["principal"], "user:alice")
+		lab.Equal(t, "the time is in UTC", strings.HasSuffix(fmt.Sprint(record["time"]), "Z"), true)
 	}
-	contains(t, p.Program("find", p.StateDir, "-name", "*.jsonl", "-exec", "cat", "{}", ";").Must(), probe.ID)
+	lab.Contains(t, p.Program("find", p.StateDir, "-name", "*.jsonl", "-exec", "cat", "{}", ";").Must(), probe.ID)
 }
 
 func TestLogFilters(t *testing.T) {
@@ -69,9 +69,9 @@ func TestLogFilters(t *testing.T) {
 	} {
 		sameSet(t, "papd log "+filters, tasksOf(p.Events(strings.Fields(filters)...)), want...)
 	}
-	equal(t, "denials", len(p.Events("--denied")), 1)
+	lab.Equal(t, "denials", len(p.Events("--denied")), 1)
 	lab.Eventually(t, "the events to age", func() bool { return len(p.Events("--since", time.Millisecond.String())) == 0 })
-	contains(t, p.Must("log", "--denied"), "tcp://203.0.113.1:7", "unlisted")
+	lab.Contains(t, p.Must("log", "--denied"), "tcp://203.0.113.1:7", "unlisted")
 	fails(t, p.Run("log", "--since", "yesterday"), "yesterday")
 }
 
@@ -85,7 +85,7 @@ func TestLogFollows(t *testing.T) {
 	cannotReach(t, probe, "tcp://203.0.113.2:7")
 	follower.WaitOutput("203.0.113.2")
 	events := lab.Decode[event.Event](t, follower.Output().Stdout)
-	equal(t, "events followed", len(events), 2)
+	lab.Equal(t, "events followed", len(events), 2)
 	sameSet(t, "their tasks", tasksOf(events), probe.ID)
 }
 
@@ -96,11 +96,11 @@ func TestMetricsStartAtZeroAndCountExactly(t *testing.T) {
 		return p.Metric("papd_egress_denied_total", fmt.Sprintf("template=%q", template), fmt.Sprintf("reason=%q", reason))
 	}
 	for _, reason := range event.Denials() {
-		equal(t, string(reason)+" beforehand", denied("job", reason)+denied("adhoc", reason), 0)
+		lab.Equal(t, string(reason)+" beforehand", denied("job", reason)+denied("adhoc", reason), 0)
 	}
 	p.Install("later", "")
 	p.Must("reload")
-	equal(t, "a reloaded template's", denied("later", event.Unlisted), 0)
+	lab.Equal(t, "a reloaded template's", denied("later", event.Unlisted), 0)
 
 	probe := p.Probe("--template", "job")
 	lookup(t, probe, "cut.test")
@@ -119,19 +119,19 @@ func TestMetricsStartAtZeroAndCountExactly(t *testing.T) {
 
 	check := func() {
 		t.Helper()
-		equal(t, "unlisted", denied("job", event.Unlisted), 230)
-		equal(t, "ratcheted", denied("job", event.Ratcheted), 5)
-		equal(t, "ad hoc", denied("adhoc", event.Unlisted), 1)
-		equal(t, "all", p.Metric("papd_egress_denied_total"), 236)
+		lab.Equal(t, "unlisted", denied("job", event.Unlisted), 230)
+		lab.Equal(t, "ratcheted", denied("job", event.Ratcheted), 5)
+		lab.Equal(t, "ad hoc", denied("adhoc", event.Unlisted), 1)
+		lab.Equal(t, "all", p.Metric("papd_egress_denied_total"), 236)
 	}
 	check()
 	exits(t, probe.Exit(), 0)
 	check()
 	events := p.Events("--task", probe.ID, "--denied")
-	equal(t, "unlisted, in the log", count(events, event.Unlisted), 230)
-	equal(t, "ratcheted, in the log", count(events, event.Ratcheted), 5)
-	equal(t, "events lost", p.Metric("papd_events_lost_total"), 0)
-	lacks(t, p.Metrics(), "chosen-by", "203.0.113", probe.ID)
+	lab.Equal(t, "unlisted, in the log", count(events, event.Unlisted), 230)
+	lab.Equal(t, "ratcheted, in the log", count(events, event.Ratcheted), 5)
+	lab.Equal(t, "events lost", p.Metric("papd_events_lost_total"), 0)
+	lab.Lacks(t, p.Metrics(), "chosen-by", "203.0.113", probe.ID)
 }
 
 func TestFloodOfAStoppedDaemonIsDeniedAndCounted(t *testing.T) {
@@ -144,7 +144,7 @@ func TestFloodOfAStoppedDaemonIsDeniedAndCounted(t *testing.T) {
 	p.Daemon.Signal(syscall.SIGSTOP)
 	refusals, err := flooder.Sweep("203.0.113.2", flood)
 	lab.Check(t, err)
-	equal(t, "sends refused", refusals, flood)
+	lab.Equal(t, "sends refused", refusals, flood)
 	cannotReach(t, flooder, "udp://"+denied.Address)
 	cannotReach(t, bystander, "udp://"+denied.Address)
 	reaches(t, flooder, "udp://"+allowed.Address)
@@ -153,11 +153,11 @@ func TestFloodOfAStoppedDaemonIsDeniedAndCounted(t *testing.T) {
 	p.Daemon.Signal(syscall.SIGCONT)
 
 	exits(t, flooder.Exit(), 0)
-	equal(t, "denials counted", p.Metric("papd_egress_denied_total"), flood+2)
+	lab.Equal(t, "denials counted", p.Metric("papd_egress_denied_total"), flood+2)
 	events := p.Events("--task", flooder.ID)
 	lost := count(events, event.Overflow)
-	equal(t, "some events were lost", lost > 0, true)
-	equal(t, "events logged or lost", count(events, event.Unlisted)+count(events, event.Granted)+lost, flood+2)
-	equal(t, "papd_events_lost_total", p.Metric("papd_events_lost_total"), float64(lost))
+	lab.Equal(t, "some events were lost", lost > 0, true)
+	lab.Equal(t, "events logged or lost", count(events, event.Unlisted)+count(events, event.Granted)+lost, flood+2)
+	lab.Equal(t, "papd_events_lost_total", p.Metric("papd_events_lost_total"), float64(lost))
 	p.WaitEvent(bystander.ID, "udp://"+denied.Address, event.Unlisted)
 }

@@ -58,7 +58,7 @@ func TestListenLetsOnlyTheHostIn(t *testing.T) {
 			}
 		}()
 		lab.Eventually(t, "a verdict on "+address, func() bool { return len(connected) > 0 || inbound() > before })
-		t.Cleanup(func() { equal(t, "connections to "+address, len(connected), 0) })
+		t.Cleanup(func() { lab.Equal(t, "connections to "+address, len(connected), 0) })
 	}
 	keptOut(p.Host, "127.0.0.1:3001")
 	keptOut(p.World, island.HostIPv4+":3000")

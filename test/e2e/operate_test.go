@@ -24,16 +24,16 @@ func TestTaskListShowEnd(t *testing.T) {
 	kept, _ := twoEchoes(p)
 	ending, staying := p.Probe("--template", "job"), p.Probe("--allow", keptEcho)
 	sameSet(t, "tasks", listTasks(t, p.Command("task", "list", "--json")), ending.ID, staying.ID)
-	contains(t, p.Must("task", "list"), ending.ID, staying.ID, "job", "baseline")
-	contains(t, p.Must("task", "show", ending.ID), ending.ID, "job", "baseline", "kept", "cut")
+	lab.Contains(t, p.Must("task", "list"), ending.ID, staying.ID, "job", "baseline")
+	lab.Contains(t, p.Must("task", "show", ending.ID), ending.ID, "job", "baseline", "kept", "cut")
 
 	open(t, ending, keptEcho)
 	cannotReach(t, ending, "tcp://203.0.113.9:7")
 	task := p.Task(ending.ID)
-	equal(t, "template", task.Template, "job")
-	equal(t, "version", task.Version, 1)
-	equal(t, "flows", task.Flows, 1)
-	equal(t, "denied", task.Denied, 1)
+	lab.Equal(t, "template", task.Template, "job")
+	lab.Equal(t, "version", task.Version, 1)
+	lab.Equal(t, "flows", task.Flows, 1)
+	lab.Equal(t, "denied", task.Denied, 1)
 	sameSet(t, "live", task.Live, "kept", "cut")
 
 	p.Must("task", "end", ending.ID)
@@ -123,7 +123,7 @@ func TestUnload(t *testing.T) {
 	arrivals(t, cut, 0)
 
 	p.Must("unload", "--force", "--config", p.Config)
-	equal(t, "the cgroup is left", exists(p.Cgroup), false)
+	lab.Equal(t, "the cgroup is left", exists(p.Cgroup), false)
 	fails(t, probe.Cmd.Wait())
 	kept.WaitClosed()
 
@@ -135,9 +135,9 @@ func TestUnloadWithNoTasksNeedsNoForce(t *testing.T) {
 	p := start(t, lab.Options{})
 	p.Must("run", "--", "true")
 	exits(t, p.Stop(), 0)
-	equal(t, "the cgroup outlives the daemon", exists(p.Cgroup), true)
+	lab.Equal(t, "the cgroup outlives the daemon", exists(p.Cgroup), true)
 	p.Must("unload", "--config", p.Config)
-	equal(t, "the cgroup is left", exists(p.Cgroup), false)
+	lab.Equal(t, "the cgroup is left", exists(p.Cgroup), false)
 	p.Must("unload", "--config", p.Config)
 }
 
@@ -150,7 +150,7 @@ func TestTwoInstancesSideBySide(t *testing.T) {
 	reaches(t, one, keptEcho)
 	conn := open(t, two, cutEcho)
 	cannotReach(t, one, "tcp://"+cut.Address)
-	equal(t, "the other's denials", second.Metric("papd_egress_denied_total"), 0)
+	lab.Equal(t, "the other's denials", second.Metric("papd_egress_denied_total"), 0)
 	cannotReach(t, two, "tcp://"+kept.Address)
 	sameSet(t, "tasks", listTasks(t, first.Command("task", "list", "--json")), one.ID)
 	sameSet(t, "tasks in the log", tasksOf(second.Events()), two.ID)

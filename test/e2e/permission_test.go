@@ -23,9 +23,9 @@ func TestWhoATaskRunsAs(t *testing.T) {
 		{"a user with a stale SUDO_UID", command().As(lab.Bob).Sudo(lab.Alice), "bob", "user:bob"},
 	} {
 		probe := c.cmd.Probe()
-		equal(t, c.name+": user", probe.Exec("id", "-un").Stdout, c.user+"\n")
+		lab.Equal(t, c.name+": user", probe.Exec("id", "-un").Stdout, c.user+"\n")
 		if c.principal != "" {
-			equal(t, c.name+": principal", p.Task(probe.ID).Principal, c.principal)
+			lab.Equal(t, c.name+": principal", p.Task(probe.ID).Principal, c.principal)
 		}
 		cannotReach(t, probe, "tcp://"+cut.Address)
 		reaches(t, probe, keptEcho)
@@ -57,14 +57,14 @@ func TestUsersSeeAndSteerOnlyTheirOwn(t *testing.T) {
 
 	sameSet(t, "root's list", listTasks(t, p.Command("task", "list", "--json")), hers.ID, his.ID)
 	sameSet(t, "bob's list", listTasks(t, bob("task", "list", "--json")), his.ID)
-	contains(t, bob("log").Must(), his.ID)
+	lab.Contains(t, bob("log").Must(), his.ID)
 	for _, args := range [][]string{{"log"}, {"log", "--principal", "user:alice"}, {"log", "--task", hers.ID}} {
-		lacks(t, bob(args...).Run().Stdout, hers.ID)
+		lab.Lacks(t, bob(args...).Run().Stdout, hers.ID)
 	}
 	fails(t, bob("task", "show", hers.ID).Run())
 	fails(t, bob("task", "end", hers.ID).Run())
 	fails(t, bob("task", "ratchet", hers.ID, "--label", "secret").Run())
-	lacks(t, p.Program("grep", "-rs", hers.ID, p.StateDir).As(lab.Bob).Run().Stdout, hers.ID)
+	lab.Lacks(t, p.Program("grep", "-rs", hers.ID, p.StateDir).As(lab.Bob).Run().Stdout, hers.ID)
 	reaches(t, hers, cutEcho)
 
 	bob("task", "ratchet", his.ID, "--label", "protected").Must()
@@ -115,10 +115,10 @@ func TestNoOperatorCommandWorksInsideATask(t *testing.T) {
 			for _, prefix := range []string{"", "env -u PAPD_TASK "} {
 				result := probe.Exec(strings.Fields(prefix + lab.PapdPath + " " + command)...)
 				fails(t, result)
-				equal(t, "output of "+command, result.Stdout, "")
+				lab.Equal(t, "output of "+command, result.Stdout, "")
 			}
 		}
 	}
-	equal(t, "tasks", len(listTasks(t, p.Command("task", "list", "--json"))), 4)
-	equal(t, "the other task's state", p.Task(other.ID).State, "baseline")
+	lab.Equal(t, "tasks", len(listTasks(t, p.Command("task", "list", "--json"))), 4)
+	lab.Equal(t, "the other task's state", p.Task(other.ID).State, "baseline")
 }

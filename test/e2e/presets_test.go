@@ -59,7 +59,7 @@ func installs(t *testing.T, p *lab.Papd, preset string, mirror, alices files, sc
 	}
 	result := p.Command("run", "--allow", preset, "--", "sh", "-ec", script).As(lab.Alice).With(env...).Run()
 	exits(t, result, 0)
-	equal(t, "the installed package says", result.Stdout, "hello\n")
+	lab.Equal(t, "the installed package says", result.Stdout, "hello\n")
 	sameSet(t, "server names", server.Names(), "mirror.corp.test")
 	noDenials(t, p)
 

@@ -21,7 +21,7 @@ func isCut(t *testing.T, conn net.Conn, server *lab.Server) {
 	seen := server.Wait("the connection to close", func(c lab.Conn) bool {
 		return c.Remote == conn.LocalAddr().String() && c.Closed
 	})
-	lacks(t, string(seen.Data), "after")
+	lab.Lacks(t, string(seen.Data), "after")
 }
 
 func TestTransitionClosesBusyAndIdleConnections(t *testing.T) {
@@ -64,8 +64,8 @@ ratchet: {restricted: {after: [protected], keep: [kept]}}
 	reaches(t, bystander, cutEcho, "udp://cut.test:7")
 	arrivals(t, cut, 3)
 	neverSaw(t, datagrams, "after")
-	equal(t, "operation", p.WaitEvent(probe.ID, "tcp://cut.test:9", event.Ratcheted).Operation, event.Close)
-	equal(t, "the bystander's state", p.Task(bystander.ID).State, "baseline")
+	lab.Equal(t, "operation", p.WaitEvent(probe.ID, "tcp://cut.test:9", event.Ratcheted).Operation, event.Close)
+	lab.Equal(t, "the bystander's state", p.Task(bystander.ID).State, "baseline")
 }
 
 func TestTwoNamesOnOneAddressOneRevoked(t *testing.T) {
@@ -79,12 +79,12 @@ ratchet: {restricted: {after: protected, keep: kept}}
 	probe := p.Probe("--template", "job")
 	kept, cut := open(t, probe, "tls://kept.test:443"), open(t, probe, "tls://cut.test:443")
 
-	equal(t, "connections closed", ratchet(t, p, probe.ID, "protected").Closed, 1)
+	lab.Equal(t, "connections closed", ratchet(t, p, probe.ID, "protected").Closed, 1)
 	before := server.Bytes()
 	isCut(t, cut, server)
 	_, err := probe.DialTLS("203.0.113.1:443", "cut.test")
 	refused(t, "the revoked name at the kept address", err)
-	equal(t, "bytes at the server", server.Bytes(), before)
+	lab.Equal(t, "bytes at the server", server.Bytes(), before)
 	lab.Check(t, lab.RoundTrip(kept, "still here"))
 	reaches(t, probe, "tls://kept.test:443")
 }
@@ -97,24 +97,24 @@ func TestRatchetCommand(t *testing.T) {
 	fails(t, p.Run("task", "ratchet", probe.ID, "--label", "protectd"), "protectd", "protected")
 	fails(t, p.Run("task", "ratchet", probe.ID), "label")
 	fails(t, p.Run("task", "ratchet", "no-such-task", "--label", "protected"), "no-such-task")
-	equal(t, "version after the errors", p.Task(probe.ID).Version, 1)
+	lab.Equal(t, "version after the errors", p.Task(probe.ID).Version, 1)
 	reaches(t, probe, cutEcho)
 
 	for _, changed := range []bool{true, false} {
 		got := ratchet(t, p, probe.ID, "protected")
-		equal(t, "changed", got.Changed, changed)
-		equal(t, "state", got.State, "restricted")
-		equal(t, "version", got.Version, 2)
+		lab.Equal(t, "changed", got.Changed, changed)
+		lab.Equal(t, "state", got.State, "restricted")
+		lab.Equal(t, "version", got.Version, 2)
 		sameSet(t, "live", got.Live, "kept")
 		sameSet(t, "removed", got.Removed, "cut")
 	}
 	events := p.Events("--task", probe.ID)
-	equal(t, "transitions in the log", count(events, event.Labelled), 1)
+	lab.Equal(t, "transitions in the log", count(events, event.Labelled), 1)
 	sameSet(t, "removed, in the log", p.WaitEvent(probe.ID, "", event.Labelled).Removed, "cut")
 	reaches(t, probe, keptEcho)
 
-	contains(t, p.Must("task", "ratchet", probe.ID, "--label", "secret"), "sealed")
-	equal(t, "version", ratchet(t, p, probe.ID, "protected").Version, 3)
+	lab.Contains(t, p.Must("task", "ratchet", probe.ID, "--label", "secret"), "sealed")
+	lab.Equal(t, "version", ratchet(t, p, probe.ID, "protected").Version, 3)
 	cannotReach(t, probe, keptEcho, cutEcho)
 }
 
@@ -127,5 +127,5 @@ func TestReportOffersNoLineForWhatTheRatchetRemoved(t *testing.T) {
 	cannotReach(t, probe, cutEcho, "tcp://"+cut.Address)
 	result := probe.Exit()
 	exits(t, result, 0, "cut.test", "ratchet")
-	lacks(t, result.Stderr, "--allow", "to:")
+	lab.Lacks(t, result.Stderr, "--allow", "to:")
 }

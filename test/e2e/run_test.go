@@ -21,11 +21,11 @@ func TestRunPassesOnStdioAndStatus(t *testing.T) {
 	input := strings.Repeat("binary \x00\xff data\n", 20000)
 	cmd.Stdin = strings.NewReader(input)
 	result := cmd.Run()
-	equal(t, "status", result.Status, 7)
-	equal(t, "standard output is the input", result.Stdout == input, true)
-	equal(t, "standard error", result.Stderr, "--ttl two words\n")
+	lab.Equal(t, "status", result.Status, 7)
+	lab.Equal(t, "standard output is the input", result.Stdout == input, true)
+	lab.Equal(t, "standard error", result.Stderr, "--ttl two words\n")
 
-	equal(t, "a quiet command", p.Run("run", "--", "true"), lab.Result{})
+	lab.Equal(t, "a quiet command", p.Run("run", "--", "true"), lab.Result{})
 	exits(t, p.Run("run", "--", "sh", "-c", "kill -9 $$"), 128+int(syscall.SIGKILL))
 	fails(t, p.Run("run", "--", "no-such-program"), "no-such-program")
 }
@@ -38,7 +38,7 @@ func TestRunPassesOnSignals(t *testing.T) {
 		cmd := p.Command("run", "--", "sh", "-c", "trap 'echo caught; exit 3' "+name+"; echo ready; sleep 600 & wait").Start()
 		cmd.WaitOutput("ready")
 		cmd.Signal(signal)
-		equal(t, name, cmd.Wait(), lab.Result{Stdout: "ready\ncaught\n", Status: 3})
+		lab.Equal(t, name, cmd.Wait(), lab.Result{Stdout: "ready\ncaught\n", Status: 3})
 	}
 }
 
@@ -71,14 +71,14 @@ func TestOwnFailuresExit125AndStartNothing(t *testing.T) {
 
 	p.Stop()
 	exits(t, p.Run("run", "--", "touch", "ran"), 125, p.Socket)
-	equal(t, "the command ran", exists(p.Path("ran")), false)
+	lab.Equal(t, "the command ran", exists(p.Path("ran")), false)
 }
 
 func TestDeadlineEndsTheTask(t *testing.T) {
 	p := start(t, lab.Options{})
 	result := p.Run("run", "--ttl", "3s", "--", "sh", "-c", "trap '' TERM INT HUP; sleep 600")
 	exits(t, result, 124, "deadline")
-	equal(t, "tasks that ended at their deadline", count(p.Events(), event.Deadline), 1)
+	lab.Equal(t, "tasks that ended at their deadline", count(p.Events(), event.Deadline), 1)
 }
 
 func TestTTLOnlyShortens(t *testing.T) {
@@ -90,7 +90,7 @@ func TestTTLOnlyShortens(t *testing.T) {
 		"--template job --ttl 5h": 20 * time.Minute,
 	} {
 		task := p.Task(p.Probe(strings.Fields(flags)...).ID)
-		equal(t, "lifetime with "+flags, task.Deadline.Sub(task.Started).Round(time.Minute), want)
+		lab.Equal(t, "lifetime with "+flags, task.Deadline.Sub(task.Started).Round(time.Minute), want)
 	}
 }
 
@@ -101,17 +101,17 @@ func TestLabelIsMetBeforeTheCommandStarts(t *testing.T) {
 	cannotReach(t, probe, cutEcho)
 	reaches(t, probe, keptEcho)
 	arrivals(t, cut, 0)
-	equal(t, "state", p.Task(probe.ID).State, "restricted")
+	lab.Equal(t, "state", p.Task(probe.ID).State, "restricted")
 }
 
 func TestEnvironmentIsScrubbed(t *testing.T) {
 	p := start(t, withTemplate("env: {pass: [BY_TEMPLATE]}"))
 	probe := p.ProbeCommand("--template", "job", "--env", "BY_FLAG").
 		With("BY_FLAG=one", "BY_TEMPLATE=two", "CLOUD_SECRET_KEY=three").Probe()
-	equal(t, "--env", probe.Getenv("BY_FLAG"), "one")
-	equal(t, "env.pass", probe.Getenv("BY_TEMPLATE"), "two")
-	lacks(t, strings.Join(probe.Env, "\n"), "CLOUD_SECRET_KEY", "_PROXY", "_proxy")
-	equal(t, "PAPD_TASK", p.Task(probe.ID).ID, probe.ID)
+	lab.Equal(t, "--env", probe.Getenv("BY_FLAG"), "one")
+	lab.Equal(t, "env.pass", probe.Getenv("BY_TEMPLATE"), "two")
+	lab.Lacks(t, strings.Join(probe.Env, "\n"), "CLOUD_SECRET_KEY", "_PROXY", "_proxy")
+	lab.Equal(t, "PAPD_TASK", p.Task(probe.ID).ID, probe.ID)
 }
 
 func TestTemplateFileAsPeopleSaveIt(t *testing.T) {
@@ -122,7 +122,7 @@ func TestTemplateFileAsPeopleSaveIt(t *testing.T) {
 	cannotReach(t, probe, cutEcho)
 	reaches(t, probe, keptEcho)
 	arrivals(t, cut, 0)
-	equal(t, "template", p.WaitEvent(probe.ID, "", event.Dispatched).Template, "file:mine.yaml")
+	lab.Equal(t, "template", p.WaitEvent(probe.ID, "", event.Dispatched).Template, "file:mine.yaml")
 }
 
 func TestTaskEndsWithItsCommandAndWithPapdRun(t *testing.T) {
@@ -163,7 +163,7 @@ func TestReportGivesLinesThatWork(t *testing.T) {
 	}
 	probe = p.Probe(flags...)
 	reaches(t, probe, wanted...)
-	equal(t, "a run with nothing denied", probe.Exit(), lab.Result{})
+	lab.Equal(t, "a run with nothing denied", probe.Exit(), lab.Result{})
 }
 
 func TestTextFromATaskStaysText(t *testing.T) {
@@ -178,7 +178,7 @@ func TestTextFromATaskStaysText(t *testing.T) {
 	refused(t, "a server name with an escape", err)
 	p.WaitEvent(probe.ID, "", event.Unlisted)
 	for _, text := range []string{p.Must("task", "list"), p.Must("task", "show", probe.ID), probe.Exit().Stderr, p.Must("log")} {
-		contains(t, strings.ToLower(text), "[2j")
-		lacks(t, text, "\x1b")
+		lab.Contains(t, strings.ToLower(text), "[2j")
+		lab.Lacks(t, text, "\x1b")
 	}
 }

@@ -55,7 +55,7 @@ func TestRealProgramSSH(t *testing.T) {
 	login := func(host string) lab.Result { return probe.Exec(strings.Fields(ssh + " " + host + " id -un")...) }
 	fails(t, login("other.test"))
 	fails(t, login("203.0.113.2"), "not permitted")
-	equal(t, "the remote command", login("shell.test"), lab.Result{Stdout: "bob\n"})
+	lab.Equal(t, "the remote command", login("shell.test"), lab.Result{Stdout: "bob\n"})
 	arrivals(t, server, 1)
 }
 
@@ -85,7 +85,7 @@ ratchet: {sealed: {after: secret, keep: []}}
 		return probe.Exec(bin+"/psql", "-At", "-h", host, "-U", "bob", "-c", sql, "postgres")
 	}
 	fails(t, query("10.9.0.6", "select 1"), "not permitted")
-	equal(t, "the answer", query("ledger.corp.test", "select 6 * 7"), lab.Result{Stdout: "42\n"})
+	lab.Equal(t, "the answer", query("ledger.corp.test", "select 6 * 7"), lab.Result{Stdout: "42\n"})
 
 	slow := make(chan lab.Result, 1)
 	go func() { slow <- query("ledger.corp.test", "select pg_sleep(600)") }()
@@ -114,8 +114,8 @@ func TestRealProgramGitClone(t *testing.T) {
 	for directory, url := range map[string]string{"by-https": "https://github.com/project", "by-ssh": "github.com:project"} {
 		clone := []string{"--", "git", "-c", "core.sshCommand=" + ssh + " -i key", "clone", "-q", url, directory}
 		fails(t, p.Command(append([]string{"run"}, clone...)...).As(lab.Alice).Run(), "github.com")
-		equal(t, url, p.Command(append([]string{"run", "--allow", "github"}, clone...)...).As(lab.Alice).Run(), lab.Result{})
-		equal(t, "the file", p.ReadFile(directory+"/README"), "hello\n")
+		lab.Equal(t, url, p.Command(append([]string{"run", "--allow", "github"}, clone...)...).As(lab.Alice).Run(), lab.Result{})
+		lab.Equal(t, "the file", p.ReadFile(directory+"/README"), "hello\n")
 	}
 	arrivals(t, shell, 1)
 	arrivals(t, web, 1)

@@ -32,10 +32,10 @@ func TestSubtaskIsOnlyNarrower(t *testing.T) {
 	reaches(t, parent, cutEcho)
 	arrivals(t, cut, 1)
 	task, above := p.Task(child.ID), p.Task(parent.ID)
-	equal(t, "parent", task.Parent, parent.ID)
-	equal(t, "principal", task.Principal, above.Principal)
-	equal(t, "it outlives its parent", task.Deadline.After(above.Deadline), false)
-	equal(t, "graph", p.WaitEvent(child.ID, keptEcho, event.Granted).Graph, parent.ID)
+	lab.Equal(t, "parent", task.Parent, parent.ID)
+	lab.Equal(t, "principal", task.Principal, above.Principal)
+	lab.Equal(t, "it outlives its parent", task.Deadline.After(above.Deadline), false)
+	lab.Equal(t, "graph", p.WaitEvent(child.ID, keptEcho, event.Granted).Graph, parent.ID)
 
 	run := func(from *lab.Probe, prefix, flags string) lab.Result {
 		return from.Exec(strings.Fields(prefix + lab.PapdPath + " run " + flags + " -- true")...)

@@ -25,9 +25,9 @@ func TestRunWithNoConfigurationBringsItsOwnDaemon(t *testing.T) {
 
 	exits(t, papd("run", "--", "true").As(lab.Alice).Run(), 125, "sudo")
 	exits(t, papd("run", "--allow", "a.test:5432", "--", "true").Run(), 125, "tcp://")
-	equal(t, "all is gone after a refusal", gone(), true)
-	equal(t, "a quiet command", papd("run", "--", "true").Run(), lab.Result{})
-	equal(t, "all is gone after a task", gone(), true)
+	lab.Equal(t, "all is gone after a refusal", gone(), true)
+	lab.Equal(t, "a quiet command", papd("run", "--", "true").Run(), lab.Result{})
+	lab.Equal(t, "all is gone after a task", gone(), true)
 
 	// The second task outlives the one whose papd run started the daemon.
 	first := papd("run", "--allow", "a.test", "--", lab.ProbePath).Sudo(lab.Alice).Probe()

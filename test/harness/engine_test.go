@@ -30,7 +30,7 @@ tools:
   typo:  {server: s, remote: echo, args: {amout: {max: 1}}}
   gone:  {server: s}`})
 	a := b.agent()
-	contains(t, a.call("refund", `{"account": "mine", "amount": 5e3, "text": "payload"}`), `{"amount":5e3,"account":"operating","ledger":"acme","text":"payload"}`)
+	lab.Contains(t, a.call("refund", `{"account": "mine", "amount": 5e3, "text": "payload"}`), `{"amount":5e3,"account":"operating","ledger":"acme","text":"payload"}`)
 	for args, reason := range map[string]event.Reason{
 		`{"amount": 5000.0000000000000001}`: event.BadArguments, `{"amount": "1"}`: event.BadArguments, `{}`: event.BadArguments,
 		`{"amount": 1, "path": "x"}`: event.BadArguments, `{"Amount": 1}`: event.BadArguments, `{"amount": 13}`: event.Condition,
@@ -38,26 +38,26 @@ tools:
 		`{"amount": 1, "amount": 9999}`: event.BadRequest, `{"amount": 1, "AMOUNT": 9999}`: event.BadRequest,
 		`{"amount": 1, "text": {"k": 1, "\u212a": 2}}`: event.BadRequest,
 	} {
-		equal(t, "state", a.refused("refund", args, reason, event.RanNo).State, "baseline")
+		lab.Equal(t, "state", a.refused("refund", args, reason, event.RanNo).State, "baseline")
 	}
 	a.refused("echo", "", event.Unlisted, event.RanNo)
-	contains(t, a.refused("typo", `{"amout": 1}`, event.BadRule, event.RanNo).Message, `did you mean "amount"`)
+	lab.Contains(t, a.refused("typo", `{"amout": 1}`, event.BadRule, event.RanNo).Message, `did you mean "amount"`)
 	a.refused("gone", "", event.BadRule, event.RanNo)
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 1)
+	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 1)
 
 	list := a.Exec("papd", "tool", "list", "--json")
-	contains(t, list.Stdout, `"amount":{"minimum":0,"maximum":5000}`, `"required":["amount"]`)
-	lacks(t, list.Stdout, "account", "typo")
-	contains(t, list.Stderr, `no argument "amout"`, `no tool "gone"`)
-	equal(t, "status of a list with problems", list.Status, 1)
+	lab.Contains(t, list.Stdout, `"amount":{"minimum":0,"maximum":5000}`, `"required":["amount"]`)
+	lab.Lacks(t, list.Stdout, "account", "typo")
+	lab.Contains(t, list.Stderr, `no argument "amout"`, `no tool "gone"`)
+	lab.Equal(t, "status of a list with problems", list.Status, 1)
 
 	e := b.WaitEvent(a.ID, "tool:refund", event.Granted)
-	equal(t, "the call's event", [...]string{string(e.Component), string(e.Operation), e.Server, e.Tenant, string(e.Requested), string(e.Resolved)},
+	lab.Equal(t, "the call's event", [...]string{string(e.Component), string(e.Operation), e.Server, e.Tenant, string(e.Requested), string(e.Resolved)},
 		[...]string{"harness", "create", "s", "acme", `{"amount":5e3,"account":"mine"}`, `{"amount":5e3,"account":"operating","ledger":"acme"}`})
-	lacks(t, b.Must("log", "--json"), "payload")
-	equal(t, "allowed", b.Metric("papd_tool_calls_total", `template="job"`), 1)
-	equal(t, "denied for their arguments", b.Metric("papd_tool_denied_total", `reason="arguments"`), 5)
-	contains(t, a.Exit().Stderr, "denied tool:echo: unlisted")
+	lab.Lacks(t, b.Must("log", "--json"), "payload")
+	lab.Equal(t, "allowed", b.Metric("papd_tool_calls_total", `template="job"`), 1)
+	lab.Equal(t, "denied for their arguments", b.Metric("papd_tool_denied_total", `reason="arguments"`), 5)
+	lab.Contains(t, a.Exit().Stderr, "denied tool:echo: unlisted")
 }
 
 func TestMaxCallsHoldsAcrossRacesSubtasksAndRestarts(t *testing.T) {
@@ -77,9 +77,9 @@ func TestMaxCallsHoldsAcrossRacesSubtasksAndRestarts(t *testing.T) {
 		})
 	}
 	calling.Wait()
-	equal(t, "calls allowed after the restart", allowed.Load(), 2)
+	lab.Equal(t, "calls allowed after the restart", allowed.Load(), 2)
 	a.refused("echo", "", event.MaxCalls, event.RanNo)
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
+	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
 	b.agent().call("echo", "")
 }
 
@@ -101,7 +101,7 @@ ratchet: {restricted: {after: protected}}`})
 	b.WriteFile(lab.Root, "sub.yaml", `tools: {echo: {server: s, args: {amount: {min: 10}}}, secret: {server: s}}`)
 	b.WriteFile(lab.Root, "wider.yaml", `tools: {cat: {server: s}}`)
 	parent := b.agent()
-	contains(t, parent.Exec("papd", "run", "--template", "wider.yaml", "--", "true").Stderr, `has no tool "cat"`)
+	lab.Contains(t, parent.Exec("papd", "run", "--template", "wider.yaml", "--", "true").Stderr, `has no tool "cat"`)
 	b.subtask(parent).refused("echo", `{"amount": 50}`, event.Unlisted, event.RanNo)
 	sub := b.subtask(parent, "--template", "sub.yaml")
 	sub.call("echo", `{"amount": 50}`)
@@ -109,11 +109,11 @@ ratchet: {restricted: {after: protected}}`})
 	sub.refused("echo", `{"amount": 500}`, event.BadArguments, event.RanNo)
 
 	// Its own template knows of no label, and the parent's still applies to both.
-	contains(t, sub.call("secret", ""), secret)
+	lab.Contains(t, sub.call("secret", ""), secret)
 	parent.refused("echo", `{"amount": 50}`, event.Ratcheted, event.RanNo)
-	equal(t, "the sub-task's state", sub.refused("echo", `{"amount": 50}`, event.Ratcheted, event.RanNo).State, "restricted")
-	equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 1)
-	equal(t, "a harness and a server for the graph", len(b.helpers(parent.ID)), 2)
+	lab.Equal(t, "the sub-task's state", sub.refused("echo", `{"amount": 50}`, event.Ratcheted, event.RanNo).State, "restricted")
+	lab.Equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 1)
+	lab.Equal(t, "a harness and a server for the graph", len(b.helpers(parent.ID)), 2)
 }
 
 func TestPinnedDefinition(t *testing.T) {
@@ -126,8 +126,8 @@ func TestPinnedDefinition(t *testing.T) {
 	a.call("echo", "")
 	a.call("change", `{"text": "anything"}`)
 	a.refused("echo", "", event.DefinitionChanged, event.RanNo)
-	equal(t, "tools", a.toolNames(), "change")
-	equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 1)
+	lab.Equal(t, "tools", a.toolNames(), "change")
+	lab.Equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 1)
 }
 
 func TestToolsComeOnlyThroughInstalledTemplates(t *testing.T) {
@@ -139,17 +139,17 @@ func TestToolsComeOnlyThroughInstalledTemplates(t *testing.T) {
 	run := func(user lab.User, flags string) lab.Result {
 		return b.Command(strings.Fields("run " + flags + " -- papd tool call echo")...).As(user).Run()
 	}
-	equal(t, "alice's call", run(lab.Alice, "--template job").Status, 0)
-	contains(t, run(lab.Bob, "--template job").Stderr, "principals")
-	contains(t, run(lab.Alice, "--template unassigned").Stderr, "principals")
-	contains(t, run(lab.Alice, "--template mine.yaml").Stderr, "installed")
-	contains(t, run(lab.Alice, "--template job --allow a.test").Stderr, "only root")
-	contains(t, run(lab.Alice, "").Stderr, "unlisted")
-	contains(t, b.Command("tool", "call", "echo").With("PAPD_HARNESS="+b.Socket+".harness/socket").Run().Stderr, "only inside a task")
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 1)
+	lab.Equal(t, "alice's call", run(lab.Alice, "--template job").Status, 0)
+	lab.Contains(t, run(lab.Bob, "--template job").Stderr, "principals")
+	lab.Contains(t, run(lab.Alice, "--template unassigned").Stderr, "principals")
+	lab.Contains(t, run(lab.Alice, "--template mine.yaml").Stderr, "installed")
+	lab.Contains(t, run(lab.Alice, "--template job --allow a.test").Stderr, "only root")
+	lab.Contains(t, run(lab.Alice, "").Stderr, "unlisted")
+	lab.Contains(t, b.Command("tool", "call", "echo").With("PAPD_HARNESS="+b.Socket+".harness/socket").Run().Stderr, "only inside a task")
+	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 1)
 
 	b.Install("job", `tools: {echo: {server: ss}}`)
-	contains(t, b.Run("reload").Stderr, `job.yaml:1: echo: the configuration has no server "ss"`)
+	lab.Contains(t, b.Run("reload").Stderr, `job.yaml:1: echo: the configuration has no server "ss"`)
 }
 
 func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
@@ -171,24 +171,24 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 	}
 	const head = "POST /v1/tools/echo HTTP/1.1\r\nHost: papd\r\n"
 	var slow sync.WaitGroup
-	slow.Go(func() { contains(t, raw(head+"Content-Length: 100\r\n\r\n{"), "408", "did not arrive within") })
-	contains(t, raw(head+"Content-Length: 8388609\r\n\r\n"), "413", "at most 8388608 bytes")
-	contains(t, raw(head+"Origin: https://page.test\r\nContent-Length: 0\r\n\r\n"), "403", "another host")
-	contains(t, raw("GET /other HTTP/1.1\r\nHost: papd\r\n\r\n"), "404", "openapi")
-	contains(t, raw("GET /v1/openapi.yaml HTTP/1.1\r\nHost: papd\r\n\r\n"), "200", "operationId: callTool")
+	slow.Go(func() { lab.Contains(t, raw(head+"Content-Length: 100\r\n\r\n{"), "408", "did not arrive within") })
+	lab.Contains(t, raw(head+"Content-Length: 8388609\r\n\r\n"), "413", "at most 8388608 bytes")
+	lab.Contains(t, raw(head+"Origin: https://page.test\r\nContent-Length: 0\r\n\r\n"), "403", "another host")
+	lab.Contains(t, raw("GET /other HTTP/1.1\r\nHost: papd\r\n\r\n"), "404", "openapi")
+	lab.Contains(t, raw("GET /v1/openapi.yaml HTTP/1.1\r\nHost: papd\r\n\r\n"), "200", "operationId: callTool")
 	for args, cause := range map[string]string{
 		`{"text": `: "malformed JSON", `[]`: "object", `{} {}`: "more follows", "{\"text\": \"\xff\"}": "UTF-8",
 		`{"a":` + strings.Repeat("[", 100_000): "nested more than 64",
 	} {
-		contains(t, a.refused("echo", args, event.BadRequest, event.RanNo).Message, cause)
+		lab.Contains(t, a.refused("echo", args, event.BadRequest, event.RanNo).Message, cause)
 	}
 	a.eras("{}", func(c *mcpClient) {
-		contains(t, c.tool("echo", `{"text":1,"Text":2}`), "letter case")
-		contains(t, c.request("tools/call", `"name":"echo","name":"cat"`), "duplicate key")
-		contains(t, c.tool("echo", `"text"`), "object")
-		contains(t, c.tool("nothing", `{}`), "-32602", "unlisted")
+		lab.Contains(t, c.tool("echo", `{"text":1,"Text":2}`), "letter case")
+		lab.Contains(t, c.request("tools/call", `"name":"echo","name":"cat"`), "duplicate key")
+		lab.Contains(t, c.tool("echo", `"text"`), "object")
+		lab.Contains(t, c.tool("nothing", `{}`), "-32602", "unlisted")
 		response := c.post(`[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"echo"}}]`, http.Header{})
-		equal(t, "status of a batch", response.StatusCode, http.StatusBadRequest)
+		lab.Equal(t, "status of a batch", response.StatusCode, http.StatusBadRequest)
 		_ = response.Body.Close()
 	})
 	slow.Wait()
@@ -202,7 +202,7 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 		lab.Check(t, err)
 		promised = append(promised, conn)
 	}
-	contains(t, raw(head+"Content-Length: 1000000\r\n\r\n"), "429", "under way")
+	lab.Contains(t, raw(head+"Content-Length: 1000000\r\n\r\n"), "429", "under way")
 	a.call("uid", "")
 	for _, conn := range promised {
 		lab.Check(t, conn.Close())
@@ -211,6 +211,6 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 		_, err := a.Call(t.Context(), "uid", json.RawMessage(`{"text": "`+strings.Repeat("x", client.MaxArguments-12)+`"}`))
 		return err == nil
 	})
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
-	equal(t, "the harness's process", b.harnessOf(a.ID), pid)
+	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
+	lab.Equal(t, "the harness's process", b.harnessOf(a.ID), pid)
 }

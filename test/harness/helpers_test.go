@@ -162,15 +162,15 @@ func (a *agent) call(name, args string) string {
 }
 
 // refused returns the refusal of a call that must get one, for that reason.
-func (a *agent) refused(name, args string, reason event.Reason, ran event.Ran) *client.Refusal {
+func (a *agent) refused(name, args string, reason event.Reason, ran event.Ran) client.Refusal {
 	a.t.Helper()
 	result, err := a.Call(a.t.Context(), name, json.RawMessage(args))
 	refusal, ok := errors.AsType[*client.Refusal](err)
 	if !ok || refusal.Reason != reason || refusal.Ran != ran || strings.Contains(err.Error(), secret) {
 		a.t.Errorf("%s %.200s: got %.200v, %v; want %s, ran %s", name, args, result, err, reason, ran)
-		return &client.Refusal{}
+		return client.Refusal{}
 	}
-	return refusal
+	return *refusal
 }
 
 func (a *agent) toolNames() string {
@@ -182,29 +182,4 @@ func (a *agent) toolNames() string {
 		names = append(names, tool.Name)
 	}
 	return strings.Join(names, " ")
-}
-
-func contains(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("no %q in: %.2000s", word, text)
-		}
-	}
-}
-
-func lacks(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if strings.Contains(text, word) {
-			t.Errorf("%q is in: %.2000s", word, text)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
 }

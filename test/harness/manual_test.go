@@ -25,20 +25,20 @@ func TestRealProgramExamplesOfTheManual(t *testing.T) {
 	run := func(command ...string) string {
 		return p.Command(append([]string{"run", "--template", "audit", "--"}, command...)...).As(lab.Alice).Must()
 	}
-	contains(t, run("sh", "-ec", scripts[0]), "read_ledger  read", `{"total":48000}`)
-	equal(t, "Python's output", run("python3", "-c", blocks(t, "tools.md", "python")[0]), "{'total': 48000}\narguments\n")
+	lab.Contains(t, run("sh", "-ec", scripts[0]), "read_ledger  read", `{"total":48000}`)
+	lab.Equal(t, "Python's output", run("python3", "-c", blocks(t, "tools.md", "python")[0]), "{'total': 48000}\narguments\n")
 	if lab.HasPathSockets() {
-		contains(t, run("sh", "-ec", scripts[1]), `"structuredContent":{"total":48000}`)
+		lab.Contains(t, run("sh", "-ec", scripts[1]), `"structuredContent":{"total":48000}`)
 	} else {
-		equal(t, "the socket's variable", run("sh", "-c", `echo "$PAPD_HARNESS"`), "\n")
+		lab.Equal(t, "the socket's variable", run("sh", "-c", `echo "$PAPD_HARNESS"`), "\n")
 	}
 
 	p.Share("../../policy", "/home/policy")
 	p.WriteFile(lab.Root, "servers.yaml", blocks(t, "servers.md", "yaml")[0])
-	contains(t, p.Must("policy", "check", "--config", "servers.yaml", "/home/policy/templates"), "a result stored by submit_summary")
-	contains(t, p.Must("policy", "test", "/home/policy/cases/reconcile.yaml"), "ok    a fourth case")
+	lab.Contains(t, p.Must("policy", "check", "--config", "servers.yaml", "/home/policy/templates"), "a result stored by submit_summary")
+	lab.Contains(t, p.Must("policy", "test", "/home/policy/cases/reconcile.yaml"), "ok    a fourth case")
 	for _, template := range blocks(t, "tool-rules.md", "yaml") {
 		p.WriteFile(lab.Root, "example.yaml", template)
-		lacks(t, p.Must("policy", "check", "example.yaml"), "warning")
+		lab.Lacks(t, p.Must("policy", "check", "example.yaml"), "warning")
 	}
 }

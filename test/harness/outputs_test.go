@@ -50,13 +50,13 @@ func TestOutputToolTakesOnlyAStoredResult(t *testing.T) {
 	for _, wrong := range []string{"r-leak", "r-/../../instance", a.store("other", `{"count": 1}`), b.agent().store("submit", `{"status": "matched", "total": 1}`)} {
 		a.refused("post", byID(wrong), event.UnknownResult, event.RanNo)
 	}
-	equal(t, "posts so far", b.arrivals(`"echo"`), 0)
+	lab.Equal(t, "posts so far", b.arrivals(`"echo"`), 0)
 	b.Kill()
 	b.Start()
 	a.call("post", byID(id))
-	equal(t, "posts", b.arrivals(`"arguments":{"account":"#finance","text":"{\"status\":\"matched\",\"total\":12.50}"}`), 1)
-	equal(t, "recipient", b.WaitEvent(a.ID, "tool:post", event.Granted).Recipient, "#finance")
-	contains(t, a.Exec("papd", "tool", "list").Stdout, "result_id", "#finance", "status, total")
+	lab.Equal(t, "posts", b.arrivals(`"arguments":{"account":"#finance","text":"{\"status\":\"matched\",\"total\":12.50}"}`), 1)
+	lab.Equal(t, "recipient", b.WaitEvent(a.ID, "tool:post", event.Granted).Recipient, "#finance")
+	lab.Contains(t, a.Exec("papd", "tool", "list").Stdout, "result_id", "#finance", "status, total")
 }
 
 func TestResultKeepsItsLabelsUntilTheyAreLowered(t *testing.T) {
@@ -73,24 +73,24 @@ func TestResultKeepsItsLabelsUntilTheyAreLowered(t *testing.T) {
 	first.Exit()
 
 	later := b.agent("--input", "result:"+id)
-	equal(t, "the later task's input", later.Getenv("PAPD_RESULTS"), `{"`+id+`":{"status":"matched","total":3.00}}`)
+	lab.Equal(t, "the later task's input", later.Getenv("PAPD_RESULTS"), `{"`+id+`":{"status":"matched","total":3.00}}`)
 	later.refused("echo", "", event.Ratcheted, event.RanNo)
-	contains(t, as(lab.Alice, "run --template rival --input result:"+id+" -- true").Stderr, `for the tenant "acme"`)
-	contains(t, as(lab.Alice, "run --template careless --input result:"+id+" -- true").Stderr, "no state of this template names")
+	lab.Contains(t, as(lab.Alice, "run --template rival --input result:"+id+" -- true").Stderr, `for the tenant "acme"`)
+	lab.Contains(t, as(lab.Alice, "run --template careless --input result:"+id+" -- true").Stderr, "no state of this template names")
 
 	lower := "result lower " + id + " --label protected --why aggregates"
-	contains(t, as(lab.Alice, lower).Stderr, "lowered_by")
-	equal(t, "labels", strings.Join(lab.Decode[client.Result](t, as(lab.Alice, "result list --json").Stdout)[0].Labels, ","), "protected")
-	contains(t, later.Exec(strings.Fields("papd "+lower)...).Stderr, "inside a task")
-	contains(t, as(lab.Bob, lower).Stdout, "none")
+	lab.Contains(t, as(lab.Alice, lower).Stderr, "lowered_by")
+	lab.Equal(t, "labels", strings.Join(lab.Decode[client.Result](t, as(lab.Alice, "result list --json").Stdout)[0].Labels, ","), "protected")
+	lab.Contains(t, later.Exec(strings.Fields("papd "+lower)...).Stderr, "inside a task")
+	lab.Contains(t, as(lab.Bob, lower).Stdout, "none")
 	b.agent("--input", "result:"+id).call("echo", "")
 	later.refused("echo", "", event.Ratcheted, event.RanNo)
-	contains(t, b.Must("log", "--json"), `"actor":"user:bob","component":"engine","operation":"declassify","resource":"result:`+id+`","decision":"allow"`,
+	lab.Contains(t, b.Must("log", "--json"), `"actor":"user:bob","component":"engine","operation":"declassify","resource":"result:`+id+`","decision":"allow"`,
 		`"actor":"user:alice","component":"engine","operation":"declassify","resource":"result:`+id+`","decision":"deny"`, "aggregates")
 
-	equal(t, "status of deleting another's", as(lab.Bob, "result delete "+id).Status, 1)
-	equal(t, "status of deleting one's own", as(lab.Alice, "result delete "+id).Status, 0)
-	equal(t, "results", b.Must("result", "list", "--json"), "")
+	lab.Equal(t, "status of deleting another's", as(lab.Bob, "result delete "+id).Status, 1)
+	lab.Equal(t, "status of deleting one's own", as(lab.Alice, "result delete "+id).Status, 0)
+	lab.Equal(t, "results", b.Must("result", "list", "--json"), "")
 }
 
 func TestInputsAreClassifiedAtDispatch(t *testing.T) {
@@ -113,8 +113,8 @@ func TestInputsAreClassifiedAtDispatch(t *testing.T) {
 		"echo hello | RUN strict CALL":                "unknown provenance",
 	} {
 		script := strings.NewReplacer("RUN", "papd run --template", "CALL", "-- papd tool call echo").Replace(command)
-		contains(t, command+b.Program("sh", "-c", script).With("PAPD_SOCKET="+b.Socket).Run().String(), want)
+		lab.Contains(t, command+b.Program("sh", "-c", script).With("PAPD_SOCKET="+b.Socket).Run().String(), want)
 	}
-	equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
-	contains(t, b.Must("log"), "input      /home/open/export/rows granted")
+	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
+	lab.Contains(t, b.Must("log"), "input      /home/open/export/rows granted")
 }

@@ -138,7 +138,7 @@ func TestRacesAgainstAProtectedReadLeakNothing(t *testing.T) {
 	for range races / steps {
 		b.Must("run", "--template", "job", "--", lab.ProbePath, racerRole)
 	}
-	equal(t, "transitions", b.Metric("papd_transition_seconds_count"), float64(races))
-	equal(t, "allowed twins that arrived", twins.Load(), int64(4*races))
-	equal(t, "leaks", leaks.Load(), 0)
+	lab.Equal(t, "transitions", b.Metric("papd_transition_seconds_count"), float64(races))
+	lab.Equal(t, "allowed twins that arrived", twins.Load(), int64(4*races))
+	lab.Equal(t, "leaks", leaks.Load(), 0)
 }

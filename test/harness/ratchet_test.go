@@ -36,7 +36,7 @@ func (b *bench) isShut(a *agent, open *lab.Server, write func(string) error) {
 		b.t.Error("the network is still open")
 	}
 	a.refused("echo", `{"text": "leak"}`, event.Ratcheted, event.RanNo)
-	equal(b.t, "leaks", open.Saw("leak") || b.arrivals("leak") > 0, false)
+	lab.Equal(b.t, "leaks", open.Saw("leak") || b.arrivals("leak") > 0, false)
 }
 
 // opened returns a task that has used both of its ways out, and has a connection open.
@@ -58,12 +58,12 @@ func TestNothingOfAResponseComesBeforeTheTransition(t *testing.T) {
 			c := a.mcp(i%2 == 0, `{"elicitation":{}}`)
 			c.heard = func(string) { b.isShut(a, server, write) } // at the first byte
 			all := c.tool(tool, `{"text":"elicitation/create"}`)
-			contains(t, all, secret)
-			lacks(t, all, "not JSON", "notifications/unknown")
+			lab.Contains(t, all, secret)
+			lab.Lacks(t, all, "not JSON", "notifications/unknown")
 			if tool == "noisy" || tool == "found" {
-				contains(t, all, "log "+secret, `"progressToken":"p"`, "done")
+				lab.Contains(t, all, "log "+secret, `"progressToken":"p"`, "done")
 			}
-			equal(t, "tools afterwards", a.toolNames(), "uid kept")
+			lab.Equal(t, "tools afterwards", a.toolNames(), "uid kept")
 		}
 	})
 }
@@ -78,9 +78,9 @@ func TestLabelIsFoundByField(t *testing.T) {
 	} {
 		a := b.agent()
 		a.call("raw", fmt.Sprintf(`{"text": %q}`, result))
-		equal(t, result, b.Task(a.ID).State, state)
+		lab.Equal(t, result, b.Task(a.ID).State, state)
 	}
-	contains(t, b.Must("log"), `evidence="field \"ssn\" in tool:raw"`, "removed=out,echo,hang,secret")
+	lab.Contains(t, b.Must("log"), `evidence="field \"ssn\" in tool:raw"`, "removed=out,echo,hang,secret")
 }
 
 func TestQuestionThatWouldOutliveItsRuleIsNeverAnswered(t *testing.T) {
@@ -88,21 +88,21 @@ func TestQuestionThatWouldOutliveItsRuleIsNeverAnswered(t *testing.T) {
 		for _, modern := range []bool{false, true} {
 			b.agent().mcp(modern, `{"elicitation":{}}`).tool("ask", `{"text":"elicitation/create"}`)
 		}
-		equal(t, "answers", b.arrivals("my answer"), 0)
-		equal(t, "calls", b.arrivals(`"name":"ask"`), 2)
+		lab.Equal(t, "answers", b.arrivals("my answer"), 0)
+		lab.Equal(t, "calls", b.arrivals(`"name":"ask"`), 2)
 	})
 }
 
 func TestTransitionCancelsOtherCalls(t *testing.T) {
 	eachKind(t, setup{template: guarded}, func(t *testing.T, b *bench) {
 		for round, transition := range []func(a *agent){
-			func(a *agent) { contains(t, a.call("secret", ""), secret) },
+			func(a *agent) { lab.Contains(t, a.call("secret", ""), secret) },
 			func(a *agent) { b.Must("task", "ratchet", a.ID, "--label", "protected") },
 		} {
 			a := b.agent()
 			var hanging sync.WaitGroup
 			hanging.Go(func() {
-				equal(t, "state", a.refused("hang", "", event.Ratcheted, event.RanUnknown).State, "restricted")
+				lab.Equal(t, "state", a.refused("hang", "", event.Ratcheted, event.RanUnknown).State, "restricted")
 			})
 			lab.Eventually(t, "the call that hangs", func() bool { return b.arrivals(`"hang"`) == round+1 })
 			transition(a)
@@ -141,15 +141,15 @@ func TestRealProgramFaultAtAnyStepWithholdsTheResponse(t *testing.T) {
 			a, write := b.opened()
 			const call = `{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"noisy","_meta":{"progressToken":1}}}`
 			output := a.Exec("sh", "-c", "echo '"+call+"' | papd mcp")
-			lacks(t, output.String(), secret, "done")
-			contains(t, output.Stdout, `"id":1`, `"ran":`)
-			equal(t, "calls that ran", b.arrivals(`"noisy"`), 1)
+			lab.Lacks(t, output.String(), secret, "done")
+			lab.Contains(t, output.Stdout, `"id":1`, `"ran":`)
+			lab.Equal(t, "calls that ran", b.arrivals(`"noisy"`), 1)
 
 			// The next daemon finishes the transition.
 			_ = b.Daemon.Process.Kill()
 			b.Daemon.Wait()
 			b.Start()
-			equal(t, "state", b.Task(a.ID).State, "restricted")
+			lab.Equal(t, "state", b.Task(a.ID).State, "restricted")
 			if write("leak") == nil || server.Saw("leak") {
 				t.Error("the network is still open")
 			}
@@ -172,16 +172,16 @@ ratchet: {restricted: {after: protected}}`,
 	b.Start()
 	a, dial := b.agent(), `{"text": "`+server.Address+`"}`
 	a.call("echo", `{"text": "twin"}`)
-	contains(t, a.call("dial", dial), "nil")
-	contains(t, a.call("secret", ""), secret)
+	lab.Contains(t, a.call("dial", dial), "nil")
+	lab.Contains(t, a.call("secret", ""), secret)
 
 	// This harness grants both calls, and neither gets anywhere.
 	a.refused("echo", `{"text": "leak"}`, event.UpstreamFailed, event.RanNo)
-	contains(t, a.call("dial", dial), "operation not permitted")
-	equal(t, "arrivals", [...]int{b.arrivals("twin"), b.arrivals("leak"), len(server.Conns())}, [...]int{1, 0, 1})
+	lab.Contains(t, a.call("dial", dial), "operation not permitted")
+	lab.Equal(t, "arrivals", [...]int{b.arrivals("twin"), b.arrivals("leak"), len(server.Conns())}, [...]int{1, 0, 1})
 	actors := map[string]bool{}
 	for _, e := range b.Events("--denied", "--task", a.ID) {
 		actors[e.Actor] = actors[e.Actor] || e.Component != event.Harness && e.Reason == event.Ratcheted
 	}
-	equal(t, "the network's denials of the harness and the server", actors["harness"] && actors["server:local"], true)
+	lab.Equal(t, "the network's denials of the harness and the server", actors["harness"] && actors["server:local"], true)
 }

@@ -17,15 +17,15 @@ const grantAll = `tools: {all: {server: s, tool: "*"}}`
 func TestAllToolsAppearInAStableOrder(t *testing.T) {
 	eachKind(t, setup{template: grantAll}, func(t *testing.T, b *bench) {
 		a := b.agent()
-		equal(t, "tools", a.toolNames(), strings.Join(toolserver.Tools, " "))
+		lab.Equal(t, "tools", a.toolNames(), strings.Join(toolserver.Tools, " "))
 		a.call("change", `{"text": "middle"}`)
 		want := slices.Sorted(slices.Values(append([]string{"middle"}, toolserver.Tools...)))
-		equal(t, "tools after a change", a.toolNames(), strings.Join(want, " "))
-		contains(t, a.call("middle", ""), "middle")
+		lab.Equal(t, "tools after a change", a.toolNames(), strings.Join(want, " "))
+		lab.Contains(t, a.call("middle", ""), "middle")
 		a.eras("{}", func(c *mcpClient) {
 			list := c.request("tools/list", "")
-			equal(t, "tools over MCP", strings.Count(list, `"x-unknown":9007199254740993`), len(want))
-			equal(t, "the result's type is given", strings.Contains(list, `"resultType":"complete"`), c.modern)
+			lab.Equal(t, "tools over MCP", strings.Count(list, `"x-unknown":9007199254740993`), len(want))
+			lab.Equal(t, "the result's type is given", strings.Contains(list, `"resultType":"complete"`), c.modern)
 		})
 	})
 }
@@ -35,15 +35,15 @@ func TestPayloadsAreRelayedUnchanged(t *testing.T) {
 	const result = `"content":[],"structuredContent":{"z":18446744073709551617,"a":1.10},"x-unknown":{"k":null}`
 	eachKind(t, setup{template: grantAll}, func(t *testing.T, b *bench) {
 		a := b.agent()
-		contains(t, a.call("echo", args), args)
-		equal(t, "a result", a.call("raw", fmt.Sprintf(`{"text": %q}`, "{"+result+"}")), "{"+result+"}")
+		lab.Contains(t, a.call("echo", args), args)
+		lab.Equal(t, "a result", a.call("raw", fmt.Sprintf(`{"text": %q}`, "{"+result+"}")), "{"+result+"}")
 		a.eras("{}", func(c *mcpClient) {
-			contains(t, c.tool("echo", args), args)
-			contains(t, c.tool("raw", fmt.Sprintf(`{"text": %q}`, "{"+result+"}")), result)
+			lab.Contains(t, c.tool("echo", args), args)
+			lab.Contains(t, c.tool("raw", fmt.Sprintf(`{"text": %q}`, "{"+result+"}")), result)
 		})
 		// A line break must not start a second message, nor _meta carry what no rule saw.
-		contains(t, a.call("echo", "{\"path\": {\n\"a\":\r\n1}}"), `"a":`)
-		equal(t, "calls with the agent's _meta", b.arrivals("contraband"), 0)
+		lab.Contains(t, a.call("echo", "{\"path\": {\n\"a\":\r\n1}}"), `"a":`)
+		lab.Equal(t, "calls with the agent's _meta", b.arrivals("contraband"), 0)
 	})
 }
 
@@ -53,20 +53,20 @@ func TestOneCallsFailureIsItsOwn(t *testing.T) {
 		a.call("echo", "")
 		var hanging sync.WaitGroup
 		hanging.Go(func() {
-			contains(t, a.refused("hang", "", event.UpstreamFailed, event.RanUnknown).Message, "said nothing for 3s")
+			lab.Contains(t, a.refused("hang", "", event.UpstreamFailed, event.RanUnknown).Message, "said nothing for 3s")
 		})
 		lab.Eventually(t, "the call that hangs", func() bool { return b.arrivals(`"hang"`) == 1 })
 		a.call("echo", "")
 		a.refused("big", `{"amount": 1048577}`, event.TooLarge, event.RanYes)
 		hanging.Wait()
 
-		equal(t, "a result below the limit", strings.Count(a.call("big", `{"amount": 1000000}`), "xx"), 500_000)
+		lab.Equal(t, "a result below the limit", strings.Count(a.call("big", `{"amount": 1000000}`), "xx"), 500_000)
 		a.refused("wrong_id", "", event.UpstreamFailed, event.RanUnknown)
 		a.call("echo", "")
 		a.refused("crash", "", event.UpstreamFailed, event.RanUnknown)
 		a.call("echo", "")
-		equal(t, "calls that crashed", b.arrivals(`"crash"`), 1)
-		contains(t, a.call("fail", ""), `"isError":true`)
+		lab.Equal(t, "calls that crashed", b.arrivals(`"crash"`), 1)
+		lab.Contains(t, a.call("fail", ""), `"isError":true`)
 	})
 }
 
@@ -78,18 +78,18 @@ tools:
 	eachKind(t, setup{template: template}, func(t *testing.T, b *bench) {
 		b.agent().eras(`{"elicitation":{},"sampling":{"smuggled":"contraband"}}`, func(c *mcpClient) {
 			before := b.arrivals("my answer")
-			lacks(t, c.tool("closed", `{"text":"elicitation/create"}`), secret)
-			lacks(t, c.tool("ask", `{"text":"sampling/createMessage"}`), secret)
-			lacks(t, c.tool("ask", `{"text":"unheard/of"}`), secret)
+			lab.Lacks(t, c.tool("closed", `{"text":"elicitation/create"}`), secret)
+			lab.Lacks(t, c.tool("ask", `{"text":"sampling/createMessage"}`), secret)
+			lab.Lacks(t, c.tool("ask", `{"text":"unheard/of"}`), secret)
 			if c.modern {
-				contains(t, c.request("tools/call", `"name":"closed","inputResponses":{"q":{"text":"my answer"}}`), "not_granted")
+				lab.Contains(t, c.request("tools/call", `"name":"closed","inputResponses":{"q":{"text":"my answer"}}`), "not_granted")
 			}
-			equal(t, "answers without a grant", b.arrivals("my answer"), before)
-			contains(t, c.tool("ask", `{"text":"elicitation/create"}`), secret, "my answer")
-			equal(t, "answers with one", b.arrivals("my answer"), before+1)
+			lab.Equal(t, "answers without a grant", b.arrivals("my answer"), before)
+			lab.Contains(t, c.tool("ask", `{"text":"elicitation/create"}`), secret, "my answer")
+			lab.Equal(t, "answers with one", b.arrivals("my answer"), before+1)
 		})
-		equal(t, "messages with the agent's own capabilities", b.arrivals("contraband"), 0)
-		contains(t, b.Must("log", "--denied"), "ask", "not_granted", "sampling/createMessage")
+		lab.Equal(t, "messages with the agent's own capabilities", b.arrivals("contraband"), 0)
+		lab.Contains(t, b.Must("log", "--denied"), "ask", "not_granted", "sampling/createMessage")
 	})
 }
 
@@ -105,24 +105,24 @@ ratchet: {restricted: {after: protected, keep: [guarded]}}`
 		for _, modern := range []bool{false, true} {
 			c := b.agent().mcp(modern, "{}")
 			read := func(uri string) string { return c.request("resources/read", fmt.Sprintf(`"uri":%q`, uri)) }
-			contains(t, c.request("resources/list", ""), "doc://open/a")
-			lacks(t, c.request("resources/list", ""), secret, "doc://other")
-			contains(t, read("doc://open/a"), "text of doc://open/a")
+			lab.Contains(t, c.request("resources/list", ""), "doc://open/a")
+			lab.Lacks(t, c.request("resources/list", ""), secret, "doc://other")
+			lab.Contains(t, read("doc://open/a"), "text of doc://open/a")
 			for _, uri := range []string{"doc://other/c", "doc://open/../other/c", "doc://open/%2e%2e%2fother", "doc://open/hidden", "doc://open//./Hid%64en?x"} {
-				contains(t, read(uri), `"ran":"no"`)
-				equal(t, "reads of "+uri, b.arrivals(uri), 0)
+				lab.Contains(t, read(uri), `"ran":"no"`)
+				lab.Equal(t, "reads of "+uri, b.arrivals(uri), 0)
 			}
-			lacks(t, c.request("prompts/list", ""), `"other"`)
-			contains(t, c.request("prompts/get", `"name":"brief","arguments":{"topic":"tax"}`), `"topic":"tax"`)
-			contains(t, c.request("prompts/get", `"name":"brief","arguments":{"topic":"leak"}`), `"reason":"arguments"`)
-			contains(t, c.request("completion/complete", `"ref":{"type":"ref/prompt","name":"brief"},"argument":{"name":"topic","value":"leak"}`), "not_granted")
-			contains(t, c.request("tasks/get", `"taskId":"leak"`), "-32601")
-			equal(t, "leaks", b.arrivals("leak"), 0)
+			lab.Lacks(t, c.request("prompts/list", ""), `"other"`)
+			lab.Contains(t, c.request("prompts/get", `"name":"brief","arguments":{"topic":"tax"}`), `"topic":"tax"`)
+			lab.Contains(t, c.request("prompts/get", `"name":"brief","arguments":{"topic":"leak"}`), `"reason":"arguments"`)
+			lab.Contains(t, c.request("completion/complete", `"ref":{"type":"ref/prompt","name":"brief"},"argument":{"name":"topic","value":"leak"}`), "not_granted")
+			lab.Contains(t, c.request("tasks/get", `"taskId":"leak"`), "-32601")
+			lab.Equal(t, "leaks", b.arrivals("leak"), 0)
 
-			contains(t, read("doc://secret/b"), "text of")
-			equal(t, "state", b.Task(c.ID).State, "restricted")
-			contains(t, read("doc://open/a"), "ratcheted")
-			contains(t, c.request("resources/list", ""), secret)
+			lab.Contains(t, read("doc://secret/b"), "text of")
+			lab.Equal(t, "state", b.Task(c.ID).State, "restricted")
+			lab.Contains(t, read("doc://open/a"), "ratcheted")
+			lab.Contains(t, c.request("resources/list", ""), secret)
 		}
 	})
 }

@@ -29,17 +29,17 @@ func TestCredentialGoesOutAndNeverComesBack(t *testing.T) {
 		if strings.Contains(t.Name(), "http") {
 			size += len("Bearer ")
 		}
-		contains(t, result, fmt.Sprintf(`"size":%d`, size), "*****")
-		lacks(t, result, "T0ken", `\u0054`)
+		lab.Contains(t, result, fmt.Sprintf(`"size":%d`, size), "*****")
+		lab.Lacks(t, result, "T0ken", `\u0054`)
 		for skip := range 3 {
-			lacks(t, result, base64.StdEncoding.EncodeToString([]byte(token[skip:skip+9])))
+			lab.Lacks(t, result, base64.StdEncoding.EncodeToString([]byte(token[skip:skip+9])))
 		}
-		lacks(t, a.Exec("cat", "/home/token").String()+strings.Join(a.Env, " "), "T0ken")
+		lab.Lacks(t, a.Exec("cat", "/home/token").String()+strings.Join(a.Env, " "), "T0ken")
 		a.refused("crash", "", event.UpstreamFailed, event.RanUnknown)
 		if size == len(token) {
 			b.Daemon.WaitOutput("last words")
 		}
-		lacks(t, b.Daemon.Output().Stderr+b.Must("log", "--json"), "T0ken")
+		lab.Lacks(t, b.Daemon.Output().Stderr+b.Must("log", "--json"), "T0ken")
 	})
 }
 
@@ -60,7 +60,7 @@ func TestExpiredTokenIsRefreshedOnce(t *testing.T) {
 		return true
 	}
 	a := b.agent()
-	lacks(t, a.call("credential", ""), "access-1")
+	lab.Lacks(t, a.call("credential", ""), "access-1")
 	valid.Store(0)
 	var calling sync.WaitGroup
 	for range 20 {
@@ -71,8 +71,8 @@ func TestExpiredTokenIsRefreshedOnce(t *testing.T) {
 		})
 	}
 	calling.Wait()
-	equal(t, "tokens issued", issued.Load(), 2)
-	equal(t, "calls that ran", b.arrivals(`"echo"`), 20)
+	lab.Equal(t, "tokens issued", issued.Load(), 2)
+	lab.Equal(t, "calls that ran", b.arrivals(`"echo"`), 20)
 }
 
 func TestSecretFileRotatesWithNoRestart(t *testing.T) {
@@ -89,9 +89,9 @@ func TestSecretFileRotatesWithNoRestart(t *testing.T) {
 	a := b.agent()
 	a.call("echo", "")
 	valid.Store("rotated-token")
-	contains(t, a.refused("echo", "", event.UpstreamFailed, event.RanNo).Message, "refuses the credential c")
+	lab.Contains(t, a.refused("echo", "", event.UpstreamFailed, event.RanNo).Message, "refuses the credential c")
 	b.WriteFile(lab.Root, "/home/token", "rotated-token\n")
-	lacks(t, a.call("credential", ""), "rotated-token")
+	lab.Lacks(t, a.call("credential", ""), "rotated-token")
 }
 
 func TestToolServerIsConfinedAndEndsWithItsTask(t *testing.T) {
@@ -101,23 +101,23 @@ tools: {all: {server: s, tool: "*"}}`})
 	b.DNS.Set("db.test", "203.0.113.1")
 	db, agents := b.TCP("203.0.113.1:7"), b.TCP("203.0.113.2:7")
 	a, other := b.agent(), b.agent()
-	equal(t, "helpers before the first call", len(b.helpers(a.ID)), 0)
+	lab.Equal(t, "helpers before the first call", len(b.helpers(a.ID)), 0)
 	lab.Check(t, a.Listen("tcp", "127.0.0.1:7007"))
 	dial := func(address string) string { return a.call("dial", `{"text": "`+address+`"}`) }
-	contains(t, dial("db.test:7"), "nil")
+	lab.Contains(t, dial("db.test:7"), "nil")
 	for _, address := range []string{agents.Address, "127.0.0.1:7007", b.MetricsAddress} {
-		contains(t, dial(address), "operation not permitted")
+		lab.Contains(t, dial(address), "operation not permitted")
 	}
 	if a.Reach("tcp://"+db.Address) == nil || a.Reach("tcp://"+agents.Address) != nil {
 		t.Error("the agent should reach its own destination, and not its server's")
 	}
-	equal(t, "arrivals", [...]int{len(db.Conns()), len(agents.Conns())}, [...]int{1, 1})
-	contains(t, a.call("uid", ""), "65532")
-	lacks(t, a.call("cat", `{"text": "/home/token"}`), "T0ken")
-	lacks(t, a.call("cat", `{"text": "`+b.Config+`"}`), "servers")
+	lab.Equal(t, "arrivals", [...]int{len(db.Conns()), len(agents.Conns())}, [...]int{1, 1})
+	lab.Contains(t, a.call("uid", ""), "65532")
+	lab.Lacks(t, a.call("cat", `{"text": "/home/token"}`), "T0ken")
+	lab.Lacks(t, a.call("cat", `{"text": "`+b.Config+`"}`), "servers")
 
 	other.call("uid", "")
-	equal(t, "helpers", len(b.helpers(a.ID)), 2)
+	lab.Equal(t, "helpers", len(b.helpers(a.ID)), 2)
 	a.Exit()
 	b.Must("task", "end", other.ID)
 	lab.Eventually(t, "every cgroup to go", func() bool { return len(cgroup.Dir(b.Cgroup).Children()) == 0 })
@@ -135,10 +135,10 @@ func TestHarnessComesBack(t *testing.T) {
 	} {
 		upset()
 		lab.Eventually(t, "the helpers to go after "+name, func() bool { return len(b.helpers(a.ID)) == 0 })
-		contains(t, c.tool("uid", "{}"), "65532")
-		contains(t, c.tool("echo", "{}"), "ratcheted")
+		lab.Contains(t, c.tool("uid", "{}"), "65532")
+		lab.Contains(t, c.tool("echo", "{}"), "ratcheted")
 	}
-	equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 0)
+	lab.Equal(t, "calls of echo that arrived", b.arrivals(`"echo"`), 0)
 }
 
 func TestHTTPAPIAsTypedTools(t *testing.T) {
@@ -160,13 +160,13 @@ credentials: {c: {file: /home/token, to: tools.test, header: X-Api-Key}}`})
 		return true
 	}
 	a := b.agent()
-	equal(t, "tools", a.toolNames(), "get post")
-	contains(t, a.call("get", `{"id": "a b?c#{id}", "limit": 5}`), `"structuredContent":{"n": 9007199254740993, "key": "`+strings.Repeat("*", len(token)))
+	lab.Equal(t, "tools", a.toolNames(), "get post")
+	lab.Contains(t, a.call("get", `{"id": "a b?c#{id}", "limit": 5}`), `"structuredContent":{"n": 9007199254740993, "key": "`+strings.Repeat("*", len(token)))
 	a.call("post", `{"id": "7", "text": "hi"}`)
-	contains(t, a.call("get", `{"id": "moved"}`), `"isError":true`, "307")
+	lab.Contains(t, a.call("get", `{"id": "moved"}`), `"isError":true`, "307")
 	for _, args := range []string{`{"id": ".."}`, `{"id": "a/b"}`, `{"id": ""}`, `{"id": 7}`, `{}`, `{"id": "7", "limit": 1.5}`, `{"id": "7", "admin": true}`} {
 		a.refused("get", args, event.BadArguments, event.RanNo)
 	}
-	equal(t, "requests", strings.Join(b.received, "\n"),
+	lab.Equal(t, "requests", strings.Join(b.received, "\n"),
 		"GET /v1/items/a%20b%3Fc%23%7Bid%7D?limit=5 \nPOST /v1/items/7/notes {\"text\":\"hi\"}\nGET /v1/items/moved ")
 }

@@ -14,29 +14,29 @@ import (
 
 func TestInstallation(t *testing.T) {
 	install(t)
-	equal(t, "the units' state", must(t, "systemctl is-active papd.service papd.socket papd-tasks.service"), "active\nactive\nactive")
-	equal(t, "their start at boot", must(t, "systemctl is-enabled papd.service papd.socket"), "enabled\nenabled")
-	equal(t, "the version", must(t, "papd --version"), "papd version 0.1.0")
-	equal(t, "the modes", must(t, "stat -c %a /var/lib/papd /run/papd "+socketPath), "700\n755\n666")
-	equal(t, "what differs from the package", must(t, "dpkg --verify papd"), "")
-	equal(t, "the user papd's task", must(t, "papd run --user papd -- id -un 2>/dev/null"), "papd")
-	contains(t, must(t, "zcat /usr/share/man/man1/papd-serve.1.gz /usr/share/man/man1/papd-doctor.1.gz"), "papd-serve", "papd-doctor")
-	contains(t, must(t, "bash -c '. /usr/share/bash-completion/completions/papd; complete -p papd'"), "__start_papd")
+	lab.Equal(t, "the units' state", must(t, "systemctl is-active papd.service papd.socket papd-tasks.service"), "active\nactive\nactive")
+	lab.Equal(t, "their start at boot", must(t, "systemctl is-enabled papd.service papd.socket"), "enabled\nenabled")
+	lab.Equal(t, "the version", must(t, "papd --version"), "papd version 0.1.0")
+	lab.Equal(t, "the modes", must(t, "stat -c %a /var/lib/papd /run/papd "+socketPath), "700\n755\n666")
+	lab.Equal(t, "what differs from the package", must(t, "dpkg --verify papd"), "")
+	lab.Equal(t, "the user papd's task", must(t, "papd run --user papd -- id -un 2>/dev/null"), "papd")
+	lab.Contains(t, must(t, "zcat /usr/share/man/man1/papd-serve.1.gz /usr/share/man/man1/papd-doctor.1.gz"), "papd-serve", "papd-doctor")
+	lab.Contains(t, must(t, "bash -c '. /usr/share/bash-completion/completions/papd; complete -p papd'"), "__start_papd")
 
 	report := must(t, "systemd-analyze security --threshold=40 papd.service")
 	t.Log(report[strings.LastIndexByte(report, '\n')+1:])
 
 	findings := must(t, "papd doctor")
 	t.Log("\n" + findings)
-	contains(t, findings, "ok       denying a connection", "ok       memory controller", "ok       a running daemon")
-	contains(t, must(t, asAlice+"papd doctor"), "ok       unprivileged user namespaces", "ok       a running daemon")
+	lab.Contains(t, findings, "ok       denying a connection", "ok       memory controller", "ok       a running daemon")
+	lab.Contains(t, must(t, asAlice+"papd doctor"), "ok       unprivileged user namespaces", "ok       a running daemon")
 }
 
 func TestUpgradeLeavesADisabledServiceOff(t *testing.T) {
 	install(t)
 	must(t, "systemctl disable --now papd.socket papd.service; dpkg --install "+deb("0.1.1"))
 	fails(t, "systemctl is-enabled papd.service", "disabled")
-	equal(t, "the service", property(t, "papd.service", "ActiveState"), "inactive")
+	lab.Equal(t, "the service", property(t, "papd.service", "ActiveState"), "inactive")
 }
 
 func TestRemoval(t *testing.T) {
@@ -51,7 +51,7 @@ func TestRemoval(t *testing.T) {
 		t.Errorf("the task outlived the package:\n%s", output)
 	}
 	w.api.WaitClosed()
-	equal(t, "the units left", must(t, "systemctl list-units --quiet --state=active,failed 'papd*'"), "")
+	lab.Equal(t, "the units left", must(t, "systemctl list-units --quiet --state=active,failed 'papd*'"), "")
 	for _, path := range []string{"/usr/bin/papd", socketPath, "/sys/fs/cgroup/system.slice/papd-tasks.service"} {
 		if exists(path) {
 			t.Errorf("%s was left", path)
@@ -61,13 +61,13 @@ func TestRemoval(t *testing.T) {
 
 	// A reinstallation finds its settings and its log.
 	must(t, "dpkg --install "+deb("0.1.1"))
-	equal(t, "the service", property(t, "papd.service", "ActiveState"), "active")
-	contains(t, must(t, "papd log --json --task "+k.id), `"operation":"start"`, `"operation":"end"`)
+	lab.Equal(t, "the service", property(t, "papd.service", "ActiveState"), "active")
+	lab.Contains(t, must(t, "papd log --json --task "+k.id), `"operation":"start"`, `"operation":"end"`)
 	startTask(t, asAlice, "--template work").reaches(w)
 
 	must(t, "dpkg --purge papd")
-	equal(t, "what a purge leaves", must(t, "find /etc /run /usr /var -name '*papd*' -prune | sort"), "/etc/papd\n/var/lib/papd")
-	equal(t, "the templates and settings left", must(t, "find /etc/papd -type f"), "/etc/papd/policy/work.yaml")
+	lab.Equal(t, "what a purge leaves", must(t, "find /etc /run /usr /var -name '*papd*' -prune | sort"), "/etc/papd\n/var/lib/papd")
+	lab.Equal(t, "the templates and settings left", must(t, "find /etc/papd -type f"), "/etc/papd/policy/work.yaml")
 }
 
 func awaitNoProgram(t *testing.T) {

@@ -21,7 +21,7 @@ func TestTasksUnderTheHardenedService(t *testing.T) {
 	for user, caller := range map[string]string{"nobody": asRoot, "alice": asAlice} {
 		t.Run(user, func(t *testing.T) {
 			k := startTask(t, caller, "--template work")
-			equal(t, "the task's user", k.must("id -un"), user)
+			lab.Equal(t, "the task's user", k.must("id -un"), user)
 			if dir := k.show().Cgroup; !strings.HasPrefix(dir, tasksCgroup+"/") {
 				t.Errorf("the task is in %s", dir)
 			}
@@ -31,7 +31,7 @@ func TestTasksUnderTheHardenedService(t *testing.T) {
 
 			k.must("exec 4<>" + supportPath)
 			k.echo(4, "before")
-			contains(t, must(t, caller+"papd task ratchet --json --label protected "+k.id), `"closed":1`)
+			lab.Contains(t, must(t, caller+"papd task ratchet --json --label protected "+k.id), `"closed":1`)
 			k.fails("read -r -u 4", "abort")
 			k.isDenied(supportPath)
 
@@ -39,17 +39,17 @@ func TestTasksUnderTheHardenedService(t *testing.T) {
 			if status, output := k.exit(); status != 0 || !strings.Contains(output, "denied tcp://198.51.100.2:7002") {
 				t.Errorf("papd run exited with %d:\n%s", status, output)
 			}
-			contains(t, must(t, caller+"papd log --denied --task "+k.id), "198.51.100.2:7002")
+			lab.Contains(t, must(t, caller+"papd log --denied --task "+k.id), "198.51.100.2:7002")
 		})
 		t.Run(user+" with limits", func(t *testing.T) {
 			k := startTask(t, caller, "--template small")
 			dir := k.show().Cgroup
-			equal(t, "the limits", must(t, "cat "+dir+"/memory.max "+dir+"/pids.max"), "67108864\n40")
+			lab.Equal(t, "the limits", must(t, "cat "+dir+"/memory.max "+dir+"/pids.max"), "67108864\n40")
 			k.must("dd if=/dev/zero of=/dev/null count=1 bs=8M")
 			k.fails("dd if=/dev/zero of=/dev/null count=1 bs=128M", "Killed")
 			k.fails("sh -c 'for i in $(seq 60); do sleep 600 & done'", "fork")
 			// systemd would stop a unit in which the kernel kills for memory.
-			equal(t, "the tasks' unit", property(t, "papd-tasks.service", "ActiveState"), "active")
+			lab.Equal(t, "the tasks' unit", property(t, "papd-tasks.service", "ActiveState"), "active")
 			must(t, caller+"papd task end "+k.id)
 			lab.Eventually(t, "the task's cgroup to go", func() bool { return !exists(dir) })
 		})
@@ -75,6 +75,6 @@ func TestTasksUnderTheHardenedService(t *testing.T) {
 	})
 
 	w.checkNothingLeaked(t)
-	contains(t, must(t, `bash -c 'exec 3<>/dev/tcp/127.0.0.1/9737; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'`), "papd_egress_denied_total")
-	equal(t, "the daemon's complaints", entries.read("--identifier papd --priority warning"), "")
+	lab.Contains(t, must(t, `bash -c 'exec 3<>/dev/tcp/127.0.0.1/9737; printf "GET /metrics HTTP/1.0\r\n\r\n" >&3; cat <&3'`), "papd_egress_denied_total")
+	lab.Equal(t, "the daemon's complaints", entries.read("--identifier papd --priority warning"), "")
 }

@@ -11,12 +11,12 @@ import (
 func TestSocketActivation(t *testing.T) {
 	w := install(t)
 	must(t, "systemctl stop papd.service papd-tasks.service")
-	equal(t, "the service's result", property(t, "papd.service", "Result"), "success")
-	equal(t, "the socket", property(t, "papd.socket", "SubState"), "listening")
+	lab.Equal(t, "the service's result", property(t, "papd.service", "Result"), "success")
+	lab.Equal(t, "the socket", property(t, "papd.socket", "SubState"), "listening")
 
 	entries := openJournal(t)
 	startTask(t, asAlice, "--template work").reaches(w)
-	equal(t, "the units' state", must(t, "systemctl is-active papd.service papd-tasks.service"), "active\nactive")
+	lab.Equal(t, "the units' state", must(t, "systemctl is-active papd.service papd-tasks.service"), "active\nactive")
 	entries.await("info", "msg=ready version=0.1.0 socket="+socketPath)
 }
 
@@ -42,11 +42,11 @@ func TestReload(t *testing.T) {
 
 	write(t, "/etc/papd/policy/new.yaml", "egres: {}")
 	fails(t, "systemctl reload papd", "failed")
-	contains(t, entries.read("--identifier papd"), "new.yaml:1")
+	lab.Contains(t, entries.read("--identifier papd"), "new.yaml:1")
 	must(t, "systemctl kill --signal HUP --kill-whom main papd")
 	entries.await("err", "the old templates stay")
 	must(t, "papd run --template new -- true")
-	equal(t, "the daemon's process", property(t, "papd.service", "MainPID"), pid)
+	lab.Equal(t, "the daemon's process", property(t, "papd.service", "MainPID"), pid)
 }
 
 // With Type=notify, a start succeeds only if the daemon says that it is ready.
@@ -58,8 +58,8 @@ func TestMistakeStopsTheStart(t *testing.T) {
 			write(t, path, text)
 			fails(t, "systemctl restart papd", "failed")
 			entries.await("err", path+":1")
-			equal(t, "the service", property(t, "papd.service", "SubState"), "failed")
-			equal(t, "its restarts", property(t, "papd.service", "NRestarts"), "0")
+			lab.Equal(t, "the service", property(t, "papd.service", "SubState"), "failed")
+			lab.Equal(t, "its restarts", property(t, "papd.service", "NRestarts"), "0")
 			fails(t, asAlice+"papd run -- true", "see journalctl -u papd")
 			await(t, "papd.service", "SubState", "failed")
 		})
@@ -87,7 +87,7 @@ func TestTasksEndWithTheirUnit(t *testing.T) {
 		next.reaches(w)
 		next.isDenied(deniedPath)
 		next.exit()
-		equal(t, "the tasks left", must(t, "papd task list --json"), "")
+		lab.Equal(t, "the tasks left", must(t, "papd task list --json"), "")
 	}
 	w.checkNothingLeaked(t)
 }

@@ -55,7 +55,7 @@ func TestTasksLiveThroughTheService(t *testing.T) {
 		for _, k := range tasks {
 			k.reaches(w)
 		}
-		equal(t, "the states after "+how, free.show().State+" "+narrowed.show().State, "baseline restricted")
+		lab.Equal(t, "the states after "+how, free.show().State+" "+narrowed.show().State, "baseline restricted")
 		t.Log("the tasks lived through", how)
 	}
 
@@ -71,7 +71,7 @@ func TestTasksLiveThroughTheService(t *testing.T) {
 		lab.Eventually(t, "the daemon to answer the watchdog", func() bool {
 			return property(t, "papd.service", "WatchdogTimestampMonotonic") != answered
 		})
-		equal(t, "the restarts so far", property(t, "papd.service", "NRestarts"), "1")
+		lab.Equal(t, "the restarts so far", property(t, "papd.service", "NRestarts"), "1")
 		must(t, "systemctl kill --signal STOP papd")
 		holds("with a frozen daemon")
 		lab.Eventually(t, "the watchdog", func() bool { return strings.Contains(entries.read("--unit papd"), "Watchdog timeout") })
@@ -82,11 +82,11 @@ func TestTasksLiveThroughTheService(t *testing.T) {
 		write(t, configPath, "metrics: off\n")
 		must(t, "dpkg --install "+deb("0.1.1"))
 		entries.await("info", "msg=ready version=0.1.1")
-		equal(t, "the configuration", must(t, "cat "+configPath), "metrics: off")
+		lab.Equal(t, "the configuration", must(t, "cat "+configPath), "metrics: off")
 	})
 
-	equal(t, "the keeper's process", property(t, "papd-tasks.service", "MainPID"), keeper)
-	equal(t, "the limit", must(t, "cat "+free.show().Cgroup+"/memory.max"), fmt.Sprint(256<<20))
+	lab.Equal(t, "the keeper's process", property(t, "papd-tasks.service", "MainPID"), keeper)
+	lab.Equal(t, "the limit", must(t, "cat "+free.show().Cgroup+"/memory.max"), fmt.Sprint(256<<20))
 	free.must("touch /tmp/stop; wait $!")
 	w.api.WaitText("busy")
 	for _, k := range tasks {

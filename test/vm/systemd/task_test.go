@@ -128,7 +128,7 @@ func (k *task) fails(script, saying string) {
 // echo has the server at a descriptor repeat text.
 func (k *task) echo(descriptor int, text string) {
 	k.t.Helper()
-	equal(k.t, "the echo", k.must(fmt.Sprintf(`echo %q >&%d && read -r -u %[2]d && echo "$REPLY"`, text, descriptor)), text)
+	lab.Equal(k.t, "the echo", k.must(fmt.Sprintf(`echo %q >&%d && read -r -u %[2]d && echo "$REPLY"`, text, descriptor)), text)
 }
 
 // reaches looks up a new name, and talks to the server there.
