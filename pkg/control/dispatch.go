@@ -320,8 +320,8 @@ func (d *Daemon) place(t *task, pid int, adoption *client.Adoption, undo *undoLi
 		}
 		undo.add(t.Cgroup.Remove)
 	}
-	if t.CgroupID, err = t.Cgroup.ID(); err != nil {
-		return nil, err
+	if t.CgroupID, err = t.Cgroup.ID(); err != nil || t.parent != nil {
+		return n, err // a sub-task lies under its parent's limits
 	}
 	return n, errors.Join(t.limit("memory", t.template.Limits.Memory), t.limit("pids", t.template.Limits.PIDs))
 }

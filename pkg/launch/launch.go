@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/link"
 	"github.com/papd/papd/pkg/sandbox"
 )
@@ -85,10 +86,18 @@ func reach(socket string) (*link.Conn, error) {
 	return conn, nil
 }
 
-// Serve runs the one job that root sends on the socket at standard input.
+// isDaemon reports whether a peer is root, and either started this process or is in
+// the unit beside its keeper's. Root alone would not do: a container may have that.
+func isDaemon(peer *unix.Ucred) bool {
+	theirs, theirErr := cgroup.Dir("/").Of(int(peer.Pid))
+	own, ownErr := cgroup.Dir("/").Of(os.Getpid())
+	inUnit := theirErr == nil && ownErr == nil && theirs == own.Parent().Parent().Join("papd.service")
+	return peer.Uid == 0 && (inUnit || int(peer.Pid) == os.Getppid())
+}
+
+// Serve runs the one job that the daemon sends on the socket at standard input.
 func Serve() error {
-	peer, err := unix.GetsockoptUcred(0, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil || peer.Uid != 0 || os.Geteuid() != 0 {
+	if peer, err := unix.GetsockoptUcred(0, unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil || !isDaemon(peer) {
 		return errors.New("this command is for the daemon to run")
 	}
 	fd, err := unix.FcntlInt(0, unix.F_DUPFD_CLOEXEC, 3)

@@ -32,6 +32,7 @@ func TestLimitsBind(t *testing.T) {
 		{"below memory", "memory", smallBlock, true},
 		{"above memory", "memory", largeBlock, false},
 		{"above memory in a file", "memory", largeFile, false},
+		{"below memory in a sub-task", "memory", subtask + smallBlock, true},
 		{"above memory in a sub-task", "memory", subtask + largeBlock, false},
 		{"below pids", "pids", fewForks, true},
 		{"above pids", "pids", manyForks, false},

@@ -3,8 +3,11 @@
 package systemd
 
 import (
-	"os"
+	"errors"
+	"io"
+	"net"
 	"testing"
+	"time"
 
 	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/test/lab"
@@ -20,9 +23,13 @@ egress: {support: {to: "tcp://198.51.100.3:7003"}}
 tools: {read_ledger: {server: ledger, label: protected}}
 ratchet: {restricted: {after: protected, keep: read_ledger}}`)
 	must(t, "systemctl restart papd")
-	socket, err := os.Stat("/run/papd/launch.sock")
+	conn, err := net.Dial("unix", "/run/papd/launch.sock")
 	lab.Check(t, err)
-	lab.Equal(t, "others' access to the launcher", (socket.Mode().Perm() & 0o077).String(), "----------")
+	defer conn.Close()
+	lab.Check(t, conn.SetDeadline(time.Now().Add(lab.Patience)))
+	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
+		t.Errorf("the launcher should hang up on root outside the daemon's unit: %v", err)
+	}
 
 	k := startTask(t, asAlice, "--template tools")
 	const call = `papd tool call read_ledger '{"ledger": "receivables"}'`
