@@ -3,12 +3,9 @@ package control
 import (
 	"cmp"
 	"crypto/rand"
-	"crypto/subtle"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"maps"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,8 +14,6 @@ import (
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/event"
-	"github.com/papd/papd/pkg/policy"
-	"github.com/papd/papd/pkg/rawjson"
 	"github.com/papd/papd/pkg/state"
 	"github.com/papd/papd/pkg/strictyaml"
 )
@@ -169,88 +164,6 @@ func (d *Daemon) unreserve(owner uint32) {
 	}
 }
 
-// chooseTemplate sets the task's template, if the caller may use it. A sub-task
-// may use any, because it can only be narrower.
-func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) (err error) {
-	source := policy.Source{File: request.File, Text: request.Text, Allow: request.Allow, Registries: map[string]policy.Registry{}}
-	for preset, found := range request.Registries {
-		source.Registries[preset] = policy.Registry(found)
-	}
-	ownText := request.File != "" || len(request.Text) > 0
-	t.Installed = request.Template != "" && len(request.Allow) == 0
-	if !t.Installed && !d.config.AdHoc && t.parent == nil {
-		return forbidden("this host runs installed templates only (adhoc: false); use --template NAME, without --allow")
-	}
-
-	switch {
-	case request.Template != "" && ownText:
-		return badRequest("give an installed template or one of your own, not both")
-	case request.Template != "":
-		installed, err := d.templates.acquireInstalled(request.Template)
-		if err != nil {
-			return err
-		}
-		defer d.templates.release(installed)
-		// One that names nobody gives no more than the caller's own copy of it would.
-		open := len(installed.Principals) == 0 && d.config.AdHoc && len(installed.Tools) == 0
-		if t.parent == nil && !open && !who.isAmong(installed.Principals) {
-			return forbidden("template %q is for root and the principals that it names: %s",
-				request.Template, cmp.Or(strings.Join(installed.Principals, ", "), "none"))
-		}
-		if t.Template = request.Template; t.Installed && t.parent == nil {
-			t.setTemplate(d.templates.hold(installed.key, nil))
-			return nil
-		}
-		if t.parent == nil && len(installed.Tools) > 0 && !who.isRoot() {
-			return forbidden("only root may widen a template that has tools; run it without --allow")
-		}
-		if !t.Installed {
-			t.Template += "+allow"
-		}
-		source.File, source.Text = installed.Source.File, installed.Source.Text
-		for preset, found := range installed.Source.Registries {
-			source.Registries[preset] = found
-		}
-	case ownText:
-		name := filepath.Base(request.File)
-		t.Template = "file:" + strings.ToValidUTF8(name[:min(len(name), maxActor)], "?")
-	default:
-		t.Template = adHoc
-	}
-
-	var under *template
-	if t.parent != nil {
-		under = t.parent.template
-	}
-	chosen, err := d.templates.acquire(source, under)
-	if err != nil {
-		return err
-	}
-	if len(chosen.Tools) > 0 && t.parent == nil && request.Template == "" {
-		d.templates.release(chosen)
-		return forbidden("tools come only through installed templates; put the file in %s, run papd reload, and use --template NAME", d.config.PolicyDir)
-	}
-	t.setTemplate(chosen)
-	return nil
-}
-
-func (t *task) setTemplate(chosen *template) {
-	t.template, t.Source, t.Policy = chosen, chosen.key, chosen.Digest
-}
-
-func lifetimeOf(t *task, request *client.Dispatch) (time.Duration, error) {
-	switch asked := request.TTL; {
-	case asked < 0 || asked > policy.MaxTTL:
-		return 0, badRequest("a ttl is more than zero and at most %s, not %s", policy.MaxTTL, asked)
-	case asked == 0:
-		return t.template.TTL, nil
-	case t.Template == adHoc: // there is no template's to keep to
-		return asked, nil
-	default:
-		return min(asked, t.template.TTL), nil
-	}
-}
-
 // checkPlace refuses a task that doesn't fit in its graph. It needs graph.mu.
 func (t *task) checkPlace(labels []string) error {
 	if parent := t.parent; parent != nil {
@@ -359,50 +272,6 @@ func (t *task) recordStart(inputs []input) error {
 		err = cmp.Or(err, t.daemon.log.Commit(e))
 	}
 	return err
-}
-
-func (t *task) launch(inputs []input) *client.Launch {
-	c := t.daemon.config
-	env := map[string]string{"PAPD_HARNESS_URL": client.HarnessURL}
-	maps.Copy(env, t.template.SetEnv)
-	var results rawjson.Object
-	for _, in := range inputs {
-		results = results.With(strings.TrimPrefix(in.name, "result:"), in.value)
-	}
-	if results != nil {
-		env["PAPD_RESULTS"] = string(results.Value())
-	}
-	return &client.Launch{
-		Task:   t.describe(),
-		Ticket: t.ID + "." + t.ticket,
-		Sandbox: client.Sandbox{
-			Write: t.template.Write, Hide: t.template.Hide, Sockets: t.template.Sockets,
-			PassEnv: t.template.PassEnv, SetEnv: env, Secret: c.Secrets(), Harness: c.HarnessDir(),
-		},
-	}
-}
-
-// enter moves the calling process into the task whose ticket it holds: from
-// outside into a root task, or from a task into its sub-task.
-func (d *Daemon) enter(who *caller, ticket string) error {
-	id, secret, _ := strings.Cut(ticket, ".")
-	refused := forbidden("that ticket admits to no task; it may have been used, or the daemon restarted")
-	t := d.find(id)
-	if t == nil {
-		return refused
-	}
-	t.graph.mu.Lock()
-	valid := t.ended == "" && t.parent == who.task && !t.Adopted &&
-		t.ticket != "" && subtle.ConstantTimeCompare([]byte(t.ticket), []byte(secret)) == 1
-	if valid {
-		t.ticket = ""
-	}
-	t.graph.mu.Unlock()
-	if !valid {
-		return refused
-	}
-	// Not under the lock: the kernel takes milliseconds, and a transition can't wait.
-	return t.Cgroup.Set("cgroup.procs", strconv.Itoa(who.pid))
 }
 
 // An undoList takes back the steps of something that failed.

@@ -132,12 +132,15 @@ func newItem(listing *Listing, text rawjson.Value) *Item {
 	return item
 }
 
-// propertiesOf returns nil for a schema that says it takes more than it lists.
+// propertiesOf returns nil for a schema that doesn't list them all itself.
 func propertiesOf(schema rawjson.Object) []string {
-	for _, keyword := range []string{"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "additionalProperties"} {
-		if value := schema.Get(keyword); value != nil && string(value) != "false" && len(schema.Object("properties")) == 0 {
+	for _, keyword := range []string{"$ref", "allOf", "anyOf", "oneOf", "patternProperties"} {
+		if schema.Get(keyword) != nil {
 			return nil
 		}
+	}
+	if schema.Get("properties") == nil && string(schema.Get("additionalProperties")) != "false" {
+		return nil
 	}
 	names := []string{}
 	for _, property := range schema.Object("properties") {

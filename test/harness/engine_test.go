@@ -176,6 +176,7 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 	lab.Contains(t, raw(head+"Origin: https://page.test\r\nContent-Length: 0\r\n\r\n"), "403", "another host")
 	lab.Contains(t, raw("GET /other HTTP/1.1\r\nHost: papd\r\n\r\n"), "404", "openapi")
 	lab.Contains(t, raw("GET /v1/openapi.yaml HTTP/1.1\r\nHost: papd\r\n\r\n"), "200", "operationId: callTool")
+	a.refused("\xff\x1b[2J", "", event.Unlisted, event.RanNo)
 	for args, cause := range map[string]string{
 		`{"text": `: "malformed JSON", `[]`: "object", `{} {}`: "more follows", "{\"text\": \"\xff\"}": "UTF-8",
 		`{"a":` + strings.Repeat("[", 100_000): "nested more than 64",
