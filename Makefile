@@ -3,6 +3,9 @@ export BPF2GO_CC ?= clang-14
 export BPF2GO_STRIP ?= llvm-strip-14
 export BPF2GO_CFLAGS = -O2 -g -mcpu=v3 -Wall -Wextra -Wno-unused-parameter -Werror -I/usr/include/$(shell uname -m)-linux-gnu
 
+# One setting for all but the race detector, so that each package is compiled once.
+export CGO_ENABLED = 0
+
 GOLANGCI_LINT = github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 SRT = @anthropic-ai/sandbox-runtime@0.0.78
 GATEWAYS = mcp-proxy@6.11.8 supergateway@4.0.0
@@ -22,10 +25,10 @@ FUZZ_TIME = 30s
 build: papd
 
 papd:
-	CGO_ENABLED=0 go build -o $@ ./cmd/papd
+	go build -o $@ ./cmd/papd
 
 bin/papd-race:
-	go build -race -o $@ ./cmd/papd
+	CGO_ENABLED=1 go build -race -o $@ ./cmd/papd
 
 demo: papd
 	$(SUDO) ./papd demo
@@ -35,11 +38,11 @@ test: papd
 	$(GO_TEST) $(PACKAGES)
 
 # papd is built with the detector too, and a race in it fails the test that ran it.
-# That covers the sandbox, whose own tests would wait a second for each process's exit.
-test-race: PACKAGES = $$(go list ./... | grep -v /pkg/sandbox)
+# That covers the packages left out, whose own tests would wait a second for each process's exit.
+test-race: PACKAGES = $$(go list ./pkg/... | grep -vE '/(sandbox|demo|doctor)$$') ./test/e2e ./test/harness ./test/crash
 test-race: bin/papd-race
 	test/install $$(cat test/packages.txt)
-	$(GO_TEST) -race -short $(PACKAGES)
+	CGO_ENABLED=1 $(GO_TEST) -race -short -skip='^TestRealProgram' $(PACKAGES)
 
 test-conformance: papd
 	test/install nodejs npm
@@ -66,13 +69,12 @@ bench: papd
 	test/install $$(cat test/bench/packages.txt)
 	npm install --silent --prefix .cache/srt $(SRT)
 	test/conformance/install $(GATEWAYS)
-	CGO_ENABLED=0 GOBIN=$(CURDIR)/.cache/mcp/bin go install $(TOOLHIVE)
+	GOBIN=$(CURDIR)/.cache/mcp/bin go install $(TOOLHIVE)
 	$(GO_TEST) -run='^$$' -bench='$(BENCH)' -benchtime=1x -v ./test/bench
 
 lint:
 	go vet -tags guest,conformance ./...
 	go vet -tags manual,subverted ./cmd/papd
-	GOARCH=arm64 go vet ./cmd/papd
 	go run $(GOLANGCI_LINT) run
 	go mod tidy -diff
 

@@ -32,7 +32,9 @@ type gauntlet struct {
 	random *rand.Rand
 	// startup is how long the daemon last took to answer.
 	startup time.Duration
-	witness *witness
+	// longestLife bounds how long a daemon works before it is killed.
+	longestLife time.Duration
+	witness     *witness
 
 	mu       sync.Mutex
 	promises []promise
@@ -55,6 +57,10 @@ func TestRandomKills(t *testing.T) {
 	noLeak := g.leakCheck()
 	resident := g.Probe("--template", "job")
 	flowing := g.startTraffic(resident, 2*time.Millisecond)
+	// On a slow machine a daemon needs longer to get through a task.
+	began := time.Now()
+	g.liveOneTask()
+	g.longestLife, g.promises = max(20*time.Millisecond, 4*time.Since(began)), nil
 	g.Kill()
 
 	for kill := 0; kill < kills && !t.Failed(); kill++ {
@@ -123,7 +129,7 @@ func (g *gauntlet) killWorking() {
 		child := g.subtask(parent, "--allow", cut)
 		g.witness = &witness{probes: []*lab.Probe{parent, child}, conns: []net.Conn{g.open(parent, cut), g.open(child, cut)}}
 	}
-	w, life := g.witness, g.upTo(20*time.Millisecond)
+	w, life := g.witness, g.upTo(g.longestLife)
 	// Its one transition begins about when the daemon dies.
 	lead := g.upTo(2 * time.Millisecond)
 
