@@ -11,9 +11,10 @@ SRT = @anthropic-ai/sandbox-runtime@0.0.78
 GATEWAYS = mcp-proxy@6.11.8 supergateway@4.0.0
 TOOLHIVE = github.com/stacklok/toolhive/cmd/thv@v0.47.0
 
-# Go builds as you. Only what needs the kernel runs as root.
+# Go builds as you. Only what needs the kernel runs as root, and it doesn't
+# inherit the signals that nohup or a shell's & would have it ignore.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT = $(SUDO) env "PATH=$(PATH):/usr/sbin:/sbin"
+AS_ROOT = $(SUDO) env --default-signal "PATH=$(PATH):/usr/sbin:/sbin"
 GO_TEST = go test -count=1 -timeout=20m -exec '$(AS_ROOT) PAPD_BIN=$(CURDIR)/$< $(TEST_ENV)'
 
 PACKAGES = ./...
