@@ -60,7 +60,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		runCommand(), taskCommand(), toolCommand(), mcpCommand(), resultCommand(), logCommand(), policyCommand(),
+		runCommand(), taskCommand(), toolCommand(), mcpCommand(), resultCommand(), logCommand(), reviewCommand(), policyCommand(),
 		harnessCommand(), launchCommand(),
 		serveCommand(), reloadCommand(), unloadCommand(), hookCommand(), doctorCommand(), demoCommand(),
 	)

@@ -36,6 +36,8 @@ type Config struct {
 	Metrics   string // empty for none
 	Upstreams []string
 	AdHoc     bool
+	Log       Log
+	Export    Export
 
 	Servers    map[string]upstream.Server // by their names, in lower case
 	TrustRoots string
@@ -91,7 +93,7 @@ func Load(file string) (*Config, error) {
 func parse(file string, text []byte) (*Config, error) {
 	document := strictyaml.Read(file, text)
 	keys := document.Root().Fields("version", "socket", "state_dir", "policy_dir", "cgroup", "metrics", "dns", "adhoc",
-		"servers", "credentials", "trust_roots", "proxy")
+		"servers", "credentials", "trust_roots", "proxy", "log", "export")
 	if keys["proxy"].Present() {
 		keys["proxy"].Errorf("not supported by this version of papd; remove it")
 	}
@@ -109,6 +111,7 @@ func parse(file string, text []byte) (*Config, error) {
 	}
 	credentials := readCredentials(keys["credentials"])
 	c.Servers, c.TrustRoots = readServers(keys["servers"], credentials), readPath(keys["trust_roots"], "")
+	c.Log, c.Export = readLog(keys["log"]), readExport(keys["export"], credentials)
 	for _, credential := range credentials {
 		c.secrets = append(c.secrets, credential.File)
 	}

@@ -107,6 +107,10 @@ func (d *Daemon) open() (err error) {
 	d.metrics = newMetrics(d)
 	d.templates = newTemplates(d.enforcer, d.store)
 
+	if err := d.startExport(); err != nil {
+		return err
+	}
+
 	if err := d.recover(); err != nil {
 		return err
 	}

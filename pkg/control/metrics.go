@@ -20,6 +20,8 @@ type metrics struct {
 	daemon      *Daemon
 	transitions prometheus.Histogram
 	lost        atomic.Uint64 // before the log, which counts its own
+	// others are added while the daemon opens, by the parts that keep their own figures.
+	others []prometheus.Collector
 
 	mu      sync.Mutex
 	tasks   map[*task]struct{}
@@ -52,6 +54,7 @@ func (m *metrics) server() *http.Server {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.transitions, prometheus.CollectorFunc(m.collect),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m.others...)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	return &http.Server{Handler: mux, ReadHeaderTimeout: bodyWait, IdleTimeout: bodyWait}

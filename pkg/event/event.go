@@ -29,8 +29,9 @@ type Event struct {
 	State     string    `json:"state"`
 	Version   uint32    `json:"version"`
 
-	Graph      string   `json:"graph,omitempty"`      // the root task, in a sub-task's events
-	Policy     string   `json:"policy,omitempty"`     // the template's digest
+	Graph      string   `json:"graph,omitempty"`  // the root task, in a sub-task's events
+	Policy     string   `json:"policy,omitempty"` // the template's digest
+	Mode       Mode     `json:"mode,omitempty"`
 	Capability string   `json:"capability,omitempty"` // the one that granted, or that used to
 	Host       string   `json:"host,omitempty"`
 	Address    string   `json:"address,omitempty"`
@@ -50,7 +51,19 @@ type Event struct {
 	// task gave them and as they ran. Other arguments are not recorded.
 	Requested json.RawMessage `json:"requested,omitempty"`
 	Resolved  json.RawMessage `json:"resolved,omitempty"`
-	Ran       Ran             `json:"ran,omitempty"`
+	// Returned is the scope that the server says its response has.
+	Returned json.RawMessage `json:"returned,omitempty"`
+	// Records is how many the call touched, where its rule or its server says.
+	Records uint64 `json:"records,omitempty"`
+	Ran     Ran    `json:"ran,omitempty"`
+	HTTP    HTTP   `json:"http,omitzero"`
+	Client  Client `json:"client,omitzero"`
+
+	// TraceID and SpanID are from the W3C traceparent that the task sent, in hex.
+	TraceID    string `json:"trace_id,omitempty"`
+	SpanID     string `json:"span_id,omitempty"`
+	Delegation string `json:"delegation,omitempty"` // the authority under which the task runs
+	Approval   string `json:"approval,omitempty"`   // the decision of a person that the call needed
 
 	// Count is how many occurrences the record stands for. Zero means one.
 	Count uint64 `json:"count,omitempty"`
@@ -63,6 +76,25 @@ func (e *Event) Occurrences() uint64 { return max(e.Count, 1) }
 type Process struct {
 	PID  uint32 `json:"pid"`
 	Name string `json:"name"`
+}
+
+// A Mode is how a template is enforced. The zero value is in full.
+type Mode string
+
+// Observe lets unlisted public destinations through, as WouldDeny.
+const Observe Mode = "observe"
+
+// HTTP describes a request at the request depth. Its query is not recorded.
+type HTTP struct {
+	Method string `json:"method"`
+	Path   string `json:"path"`
+	Status int    `json:"status,omitempty"` // of the response
+}
+
+// A Client is where a call or a request came from. The task chooses Agent.
+type Client struct {
+	Address string `json:"address,omitempty"`
+	Agent   string `json:"agent,omitempty"` // its User-Agent, or an MCP client's name and version
 }
 
 // Ran says whether a call that was refused or failed had its effect.
@@ -90,6 +122,7 @@ const (
 	DNS     Component = "dns"
 	Ratchet Component = "ratchet"
 	Harness Component = "harness"
+	Broker  Component = "broker"
 	Engine  Component = "engine"
 )
 
@@ -109,6 +142,13 @@ const (
 	Readopt    Operation = "readopt" // a restarted daemon took the task back
 	End        Operation = "end"
 	Lose       Operation = "lose" // Count events of the task never reached the log
+)
+
+// The operations of the daemon itself, whose events have no task.
+const (
+	Install   Operation = "install"   // a template was added or changed
+	Uninstall Operation = "uninstall" // a template was removed
+	Gap       Operation = "gap"       // nothing was collected for a while
 )
 
 // The operations of the harness. A call has its rule's, or Call if that gives none.
@@ -133,4 +173,5 @@ type Decision string
 const (
 	Allow Decision = "allow"
 	Deny  Decision = "deny"
+	Hold  Decision = "hold" // it waits for a person
 )

@@ -3,8 +3,11 @@ package event
 // A Reason says why. The zero value is no reason at all, and never allows.
 type Reason string
 
-// Granted is the one reason for which traffic is allowed.
-const Granted Reason = "granted"
+// The reasons for which traffic is allowed.
+const (
+	Granted   Reason = "granted"
+	WouldDeny Reason = "would_deny" // it is unlisted, and the template's mode is Observe
+)
 
 // The reasons for which traffic or a lookup is denied.
 const (

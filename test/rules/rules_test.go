@@ -42,7 +42,7 @@ var layers = [][]string{
 	{"event", "ratchet", "rawjson", "strictyaml"},
 	{"mcp", "policy"},
 	{"activity", "cgroup", "island", "registry", "resolver", "sandbox", "systemd"},
-	{"container", "egress", "state", "upstream"},
+	{"container", "egress", "export", "review", "state", "upstream"},
 	{"client", "link"},
 	{"bridge", "config", "harness", "launch"},
 	{"control", "demo", "doctor"},

@@ -1,0 +1,3 @@
+package control
+
+func (d *Daemon) startExport() error { return nil }
