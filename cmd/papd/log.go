@@ -13,6 +13,7 @@ import (
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/config"
 	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/export"
 )
 
 func logCommand() *cobra.Command {
@@ -20,6 +21,7 @@ func logCommand() *cobra.Command {
 	var query client.LogQuery
 	var since time.Duration
 	var file string
+	var ocsf bool
 	cmd := &cobra.Command{
 		Use:   "log",
 		Short: "Print the activity log",
@@ -33,12 +35,17 @@ func logCommand() *cobra.Command {
 			}
 			lines := bufio.NewWriter(cmd.OutOrStdout())
 			err := readLog(cmd, file, query, func(line []byte) error {
-				if !out.json {
+				if ocsf || !out.json {
 					var e event.Event
-					if err := json.Unmarshal(line, &e); err != nil {
+					err := json.Unmarshal(line, &e)
+					if err == nil && ocsf {
+						line, err = export.OCSF(&e)
+					} else if err == nil {
+						line = []byte(activity.Format(&e))
+					}
+					if err != nil {
 						return err
 					}
-					line = []byte(activity.Format(&e))
 				}
 				_, _ = lines.Write(line) // the error stays
 				if err := lines.WriteByte('\n'); err != nil || !query.Follow {
@@ -56,6 +63,7 @@ func logCommand() *cobra.Command {
 	flags.BoolVar(&query.Denied, "denied", false, "only denials")
 	flags.DurationVar(&since, "since", 0, "only the last `DURATION`, such as 10m")
 	flags.BoolVarP(&query.Follow, "follow", "f", false, "keep printing new events")
+	flags.BoolVar(&ocsf, "ocsf", false, "print each event as one line of OCSF")
 	configFlag(cmd, &file)
 	out.register(cmd)
 	return cmd

@@ -91,8 +91,8 @@ func (b *backlog) take(q *queue, to *batch) {
 		q.lines[0], q.lines = line{}, q.lines[1:]
 		q.bytes -= len(ln.text)
 		b.bytes -= len(ln.text)
-		to.text = append(to.text, ln.text...)
-		to.lines = append(to.lines, queuedLine{ln, q})
+		to.text = appendNumbered(to.text, ln.text, to.after+uint64(len(to.lines))+1)
+		to.lines = append(to.lines, queuedLine{ln, q, len(to.text)})
 	}
 	if len(q.lines) == 0 {
 		b.ready.Remove(q.place)

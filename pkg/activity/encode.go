@@ -1,6 +1,7 @@
 package activity
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -15,15 +16,35 @@ const maxLineBytes = 1 << 20
 
 // encode returns e's line.
 func encode(e event.Event) ([]byte, error) {
-	e.Schema, e.Time = event.Schema, e.Time.UTC()
+	e.Schema, e.Time, e.Seq = event.Schema, e.Time.UTC(), 0
 	text, err := marshalInert(&e)
 	if err != nil {
 		return nil, fmt.Errorf("encoding an event: %w", err)
 	}
-	if len(text) >= maxLineBytes {
+	if len(text) >= maxLineBytes-maxSeqBytes {
 		return nil, fmt.Errorf("an event of %d bytes is past the activity log's limit of %d", len(text), maxLineBytes)
 	}
 	return append(text, '\n'), nil
+}
+
+// A record gets its number as it is written, as its last field.
+const (
+	seqField    = `,"seq":`
+	maxSeqBytes = len(seqField) + 20
+)
+
+// appendNumbered appends a line that encode made, with its number.
+func appendNumbered(to, line []byte, seq uint64) []byte {
+	to = append(append(to, line[:len(line)-len("}\n")]...), seqField...)
+	return append(strconv.AppendUint(to, seq, 10), "}\n"...)
+}
+
+// seqOf returns a record's number, or zero.
+func seqOf(record []byte) uint64 {
+	tail := record[max(len(record)-maxSeqBytes-1, 0):]
+	_, digits, _ := bytes.Cut(tail, []byte(seqField))
+	seq, _ := strconv.ParseUint(string(bytes.TrimSuffix(digits, []byte("}"))), 10, 63)
+	return seq
 }
 
 // marshalInert also escapes what JSON leaves alone but a terminal acts on: DEL,

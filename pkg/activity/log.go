@@ -5,6 +5,7 @@
 package activity
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -42,6 +43,8 @@ type Log struct {
 	due     time.Time   // when it will, or zero
 	closed  bool
 
+	retainers []func() Position
+
 	committing atomic.Int32
 	lost       atomic.Uint64
 	stop, done chan struct{}
@@ -63,6 +66,10 @@ func Open(dir string) (*Log, error) {
 		stop:    make(chan struct{}),
 		done:    make(chan struct{}),
 	}
+	_ = Read(context.Background(), dir, Filter{}, false, func(line []byte) error { // bad lines have no number
+		l.batch.after = max(l.batch.after+1, seqOf(line))
+		return nil
+	})
 	l.timer.Stop()
 	go l.writeInBackground()
 	return l, nil

@@ -137,7 +137,7 @@ func TestWritesUnpromptedAndThenSleeps(t *testing.T) {
 
 // A field added to Event but not to the key would be coalesced away.
 func TestEveryFieldTellsEventsApart(t *testing.T) {
-	ignored := []string{"Schema", "Time", "Count", "PID"}
+	ignored := []string{"Schema", "Time", "Count", "Seq", "PID"}
 	var e event.Event
 	seen := map[string]string{string(appendKey(nil, &e)): "no field"}
 	var walk func(v reflect.Value)
@@ -156,6 +156,8 @@ func TestEveryFieldTellsEventsApart(t *testing.T) {
 				field.SetBytes([]byte("1"))
 			case kind == reflect.Slice:
 				field.Set(reflect.ValueOf([]string{"x"}))
+			case kind == reflect.Int:
+				field.SetInt(1)
 			default:
 				field.SetUint(1)
 			}

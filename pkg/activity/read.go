@@ -21,10 +21,19 @@ const pollInterval = 50 * time.Millisecond
 // With follow, Read waits for more lines until ctx ends, which is then no error.
 // Lines that it can't understand are skipped, and reported when it returns.
 func Read(ctx context.Context, dir string, f Filter, follow bool, each func(line []byte) error) error {
-	r := &reader{ctx: ctx, dir: dir, follow: follow, matcher: newMatcher(f), each: each, buf: make([]byte, 64<<10)}
+	r := newReader(ctx, dir, f, follow)
+	r.each = func(line []byte, _ *cursor) error { return each(line) }
+	return r.run()
+}
+
+func newReader(ctx context.Context, dir string, f Filter, follow bool) *reader {
+	return &reader{ctx: ctx, dir: dir, follow: follow, matcher: newMatcher(f), buf: make([]byte, 64<<10)}
+}
+
+func (r *reader) run() error {
 	err := r.readAll()
 	switch {
-	case err != nil && (!follow || !errors.Is(err, ctx.Err())):
+	case err != nil && (!r.follow || !errors.Is(err, r.ctx.Err())):
 		return err
 	case r.skipped > 1:
 		return fmt.Errorf("%w (%d lines skipped in all)", r.firstSkip, r.skipped)
@@ -37,7 +46,8 @@ type reader struct {
 	dir     string
 	follow  bool
 	matcher *matcher
-	each    func([]byte) error
+	each    func([]byte, *cursor) error
+	start   Position
 	buf     []byte
 
 	ahead     []uint64 // the segments not yet opened
@@ -49,6 +59,7 @@ type reader struct {
 // A cursor is a place in a segment, at the start of a line.
 type cursor struct {
 	file     *os.File
+	segment  uint64
 	offset   int64
 	lines    int  // before offset
 	overlong bool // offset is, after all, inside a line that is being skipped
@@ -61,7 +72,7 @@ func (r *reader) readAll() error {
 		case len(r.ahead) > 0:
 			number := r.ahead[0]
 			r.ahead, r.next = r.ahead[1:], number+1
-			err = r.readSegment(segmentPath(r.dir, number))
+			err = r.readSegment(number)
 		case r.follow:
 			err = r.poll()
 		default:
@@ -92,7 +103,8 @@ func (r *reader) poll() error {
 
 // readSegment leaves a segment only after reading it to the end with a later
 // one already in sight, since the writer is done with it by then.
-func (r *reader) readSegment(path string) error {
+func (r *reader) readSegment(number uint64) error {
+	path := segmentPath(r.dir, number)
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) { // removed since the listing
 		return nil
@@ -100,7 +112,10 @@ func (r *reader) readSegment(path string) error {
 		return fmt.Errorf("reading the activity log: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	c := &cursor{file: file}
+	c := &cursor{file: file, segment: number}
+	if number == r.start.Segment {
+		c.offset = r.start.Offset
+	}
 	for {
 		partial, err := r.readLines(c)
 		if err != nil {
@@ -132,7 +147,6 @@ func (r *reader) readLines(c *cursor) (partial bool, err error) {
 				return false, err
 			}
 		}
-		c.offset += int64(whole)
 		switch {
 		case n < len(r.buf):
 			return whole < n || c.overlong, nil
@@ -148,12 +162,13 @@ func (r *reader) readLines(c *cursor) (partial bool, err error) {
 
 func (r *reader) deliver(c *cursor, line []byte) error {
 	c.lines++
+	c.offset += int64(len(line))
 	if c.overlong {
 		c.overlong = false
 		r.skip(c.file.Name(), c.lines, errCorrupt)
 		return nil
 	}
-	if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))); len(line) == 0 {
+	if line = trim(line); len(line) == 0 {
 		return nil
 	}
 	ok, err := r.matcher.matches(line)
@@ -163,8 +178,11 @@ func (r *reader) deliver(c *cursor, line []byte) error {
 	if !ok {
 		return nil
 	}
-	return r.each(slices.Clip(line))
+	return r.each(slices.Clip(line), c)
 }
+
+// trim removes the newline, and what an editor may have put around a record.
+func trim(line []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff"))) }
 
 func (r *reader) skip(path string, line int, why error) {
 	if r.skipped++; r.firstSkip == nil {

@@ -79,13 +79,14 @@ func (r *repeats) closeOldest(now time.Time) *window {
 }
 
 // appendKey appends the fields in which a repeat equals the first event: all
-// but the schema, the time, the count and the pid.
+// but the schema, the time, the count, the number and the pid.
 func appendKey(b []byte, e *event.Event) []byte {
 	b = appendFields(b, e.Task, e.Template, e.Principal, e.Actor, string(e.Component), string(e.Operation),
 		e.Resource, string(e.Decision), string(e.Reason), e.State, e.Graph, e.Policy, e.Capability,
 		e.Host, e.Address, e.Process.Name, e.Outcome, e.Evidence, e.Request, e.Server, e.Tenant, e.Recipient,
-		string(e.Requested), string(e.Resolved), string(e.Ran))
-	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, uint64(len(e.Labels))} {
+		string(e.Requested), string(e.Resolved), string(e.Ran), string(e.Mode), string(e.Returned),
+		e.HTTP.Method, e.HTTP.Path, e.Client.Address, e.Client.Agent, e.TraceID, e.SpanID, e.Delegation, e.Approval)
+	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, e.Records, uint64(e.HTTP.Status), uint64(len(e.Labels))} {
 		b = binary.AppendUvarint(b, n)
 	}
 	return appendFields(appendFields(b, e.Labels...), e.Removed...)

@@ -11,11 +11,13 @@ import (
 type batch struct {
 	text  []byte
 	lines []queuedLine
+	after uint64 // the number of the record before it
 }
 
 type queuedLine struct {
 	line
 	queue *queue
+	end   int // in the batch's text
 }
 
 // write writes the batch that fill makes, and says whether there was one. It
@@ -38,7 +40,9 @@ func (l *Log) write(fill func(*batch)) (bool, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, ln := range b.lines {
-		if written -= len(ln.text); written < 0 {
+		if ln.end <= written {
+			b.after++
+		} else {
 			l.lose(ln.queue, ln.line)
 			if ln.result != nil {
 				*ln.result = err

@@ -67,6 +67,8 @@ type Event struct {
 
 	// Count is how many occurrences the record stands for. Zero means one.
 	Count uint64 `json:"count,omitempty"`
+	// Seq is the record's number in the log, from 1. Logs from before it was added have none.
+	Seq uint64 `json:"seq,omitempty"`
 }
 
 // Occurrences returns how many times the event happened.
