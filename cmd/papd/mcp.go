@@ -62,12 +62,18 @@ func serveOnLoopback(address string, transport http.RoundTripper) error {
 	if err != nil {
 		return err
 	}
-	return http.Serve(listener, &httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Transport: transport, Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(target) },
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(http.StatusBadGateway)
 			_ = printJSON(w, client.Interrupted(err)) // only if the client has gone
 		},
-	})
+	}
+	return http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// Otherwise a quick response closes the request's body under the transport,
+		// which then cuts that response short.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		proxy.ServeHTTP(w, r)
+	}))
 }
