@@ -27,8 +27,8 @@ const maxResponse = 2 << 30
 
 type bridge struct {
 	transport http.RoundTripper
-	// version and session are set by initialize, between other messages.
-	version, session string
+	// These are set by initialize, between other messages.
+	version, session, agent string
 
 	writing sync.Mutex
 	out     io.Writer
@@ -55,6 +55,10 @@ func Serve(ctx context.Context, transport http.RoundTripper, in io.Reader, out i
 		}
 		m, _ := mcp.Parse(line) // the harness says what is wrong with it
 		header := mcp.NewHeader(m, cmp.Or(m.Body.Object("_meta").Text(mcp.MetaVersion), b.version), b.session)
+		if info := m.Body.Object("clientInfo"); m.Method == "initialize" {
+			b.agent = mcp.EncodeHeader(mcp.Agent(info))
+		}
+		header.Set("User-Agent", b.agent)
 		switch {
 		case len(bytes.TrimSpace(line)) == 0:
 		case m.Method == mcp.Cancelled:

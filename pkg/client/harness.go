@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -120,10 +121,22 @@ func (h *Harness) Call(ctx context.Context, name string, args any) (*ToolResult,
 	return result, nil
 }
 
+type traceKey struct{}
+
+// WithTraceparent has the calls made with the context logged under that W3C
+// traceparent. Without it they have $TRACEPARENT's.
+func WithTraceparent(ctx context.Context, traceparent string) context.Context {
+	return context.WithValue(ctx, traceKey{}, traceparent)
+}
+
 func (h *Harness) do(ctx context.Context, method, path string, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, HarnessURL+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
+	}
+	traceparent, _ := ctx.Value(traceKey{}).(string)
+	if traceparent = cmp.Or(traceparent, os.Getenv("TRACEPARENT")); traceparent != "" {
+		request.Header.Set("Traceparent", url.PathEscape(traceparent)) // a malformed one fails no call
 	}
 	var text []byte
 	response, err := h.Transport.RoundTrip(request)

@@ -82,6 +82,7 @@ func (h *harness) recordEvent(report *link.Report) {
 	}
 	e.Capability, e.Request, e.Server, e.Recipient, e.Tenant = said.Capability, said.Request, said.Server, said.Recipient, t.template.Tenant
 	e.Requested, e.Resolved, e.Outcome, e.Ran, e.Bytes, e.Labels = said.Requested, said.Resolved, said.Outcome, said.Ran, said.Bytes, said.Labels
+	e.Records, e.Returned, e.Client, e.TraceID, e.SpanID = said.Records, said.Returned, said.Client, said.TraceID, said.SpanID
 	if e.Reason != event.Granted || e.Operation != event.Release && e.Operation != event.Ask {
 		t.daemon.metrics.countCall(t, e.Reason)
 	}

@@ -169,5 +169,6 @@ func (t *task) recordTransition(m meeting, closed int) error {
 		}
 	}
 	e.Outcome, e.Evidence, e.Request = "closed "+strconv.Itoa(closed), m.Evidence, m.Request
+	e.TraceID, e.SpanID = m.TraceID, m.SpanID
 	return t.daemon.log.Commit(e)
 }

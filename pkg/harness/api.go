@@ -45,7 +45,7 @@ func (x *exchange) postCall() {
 		return
 	}
 	r := &request{method: mcp.CallTool, Call: policy.Call{Kind: policy.KindTool, Name: x.PathValue("name"), Args: args}}
-	reply, refusal := x.h.call(x.Context(), &agent{task: x.task, era: upstream.AnyEra}, r)
+	reply, refusal := x.h.call(x.Context(), &agent{task: x.task, origin: originOf(x.Header, nil), era: upstream.AnyEra}, r)
 	switch {
 	case refusal != nil:
 		x.respond(statusOf(refusal), rawjson.Of(refusal))

@@ -26,6 +26,7 @@ const maxName = 4096
 // An agent is the client on whose behalf a call is made.
 type agent struct {
 	*task
+	origin
 	era          upstream.Era
 	capabilities rawjson.Object // as it declared them
 	logLevel     string
@@ -58,6 +59,7 @@ type call struct {
 
 	server *server
 	held   []heldMessage
+	spent  bool // the daemon has counted the call
 	// answered is set under harness.mu once the response is in hand, and so
 	// nothing more can go out on this call.
 	answered bool
@@ -92,7 +94,7 @@ func (h *harness) call(ctx context.Context, a *agent, r *request) (mcp.Message, 
 		err = c.begin()
 	}
 	if err != nil {
-		c.refund(false)
+		c.refund()
 		reason, _, text := c.explain(err)
 		return mcp.Message{}, c.deny(reason, text)
 	}
@@ -147,8 +149,8 @@ func (c *call) spend(calls int) (err error) {
 }
 
 // refund takes back the count of a call that did not run.
-func (c *call) refund(spent bool) {
-	if spent && c.spend(-1) != nil {
+func (c *call) refund() {
+	if c.spent && c.spend(-1) != nil {
 		return
 	}
 	c.h.mu.Lock()
@@ -228,7 +230,7 @@ func (c *call) begin() error {
 	if err := c.spend(1); err != nil {
 		return &denial{event.Unacknowledged, "the call could not be counted: " + err.Error()}
 	}
-	if !c.log(c.event(event.Granted), c.ruling.Rule.Operation != event.Read) {
+	if c.spent = true; !c.log(c.event(event.Granted), c.ruling.Rule.Operation != event.Read) {
 		return &denial{event.Unacknowledged, "the call could not be logged"}
 	}
 	c.h.mu.Lock()

@@ -39,7 +39,7 @@ func (c *call) outcome(operation event.Operation, reason event.Reason) *event.Ev
 	}
 }
 
-func (c *call) log(e *event.Event, now bool) bool { return c.h.log(c.agent.task, e, now) }
+func (c *call) log(e *event.Event, now bool) bool { return c.h.log(c.agent.task, c.agent.sign(e), now) }
 
 func (h *harness) log(t *task, e *event.Event, now bool) bool {
 	e.Time = time.Now()

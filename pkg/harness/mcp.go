@@ -47,7 +47,7 @@ func (x *exchange) postMCP() {
 
 func (t *turn) serve() {
 	meta := t.message.Body.Object("_meta")
-	t.agent = &agent{task: t.task, progress: meta.Get("progressToken"), notify: t.send}
+	t.agent = &agent{task: t.task, origin: originOf(t.Header, meta), progress: meta.Get("progressToken"), notify: t.send}
 	header := t.Header.Get(mcp.HeaderVersion)
 	if meta.Text(mcp.MetaVersion) >= mcp.Modern || header >= mcp.Modern {
 		if t.openModern(meta, header) {

@@ -19,7 +19,7 @@ func (c *call) release(reply mcp.Message, err error) (mcp.Message, *client.Refus
 	if err != nil {
 		reason, ran, text := c.explain(err)
 		if ran == event.RanNo {
-			c.refund(true)
+			c.refund()
 		}
 		return mcp.Message{}, c.withhold(reason, ran, text)
 	}
@@ -42,9 +42,12 @@ func (c *call) release(reply mcp.Message, err error) (mcp.Message, *client.Refus
 		e.Outcome = "error"
 	} else if reply.NeedsInput() {
 		e.Outcome = "input required"
-		c.refund(true) // the call that completes it counts
+		c.refund() // the call that completes it counts
 	}
 	e.Bytes = event.Bytes{Sent: sizeOf(c.ruling.Args), Received: sizeOf(reply.Body)}
+	if e.Outcome == "ok" {
+		e.Records, e.Returned = extentOf(reply.Body)
+	}
 	c.log(e, false)
 	for _, m := range c.held {
 		c.pass(m)
@@ -89,7 +92,7 @@ func (c *call) meet(label, evidence string) error {
 	if known {
 		return nil
 	}
-	meeting := &link.Meeting{Label: label, Evidence: evidence, Request: c.id}
+	meeting := &link.Meeting{Label: label, Evidence: evidence, Request: c.id, TraceID: c.agent.traceID, SpanID: c.agent.spanID}
 	if _, err := h.daemon.ask(context.Background(), &link.Report{Task: c.agent.id, Meet: meeting}); err != nil {
 		return fmt.Errorf("the response is withheld, as the transition for %s was not acknowledged: %w", label, err)
 	}

@@ -18,8 +18,12 @@ import (
 // Command is the hidden command of papd's that is a harness, with its link at standard input.
 const Command = "harness"
 
-// MaxReport bounds a Report's line.
-const MaxReport = 256 << 10
+const (
+	// MaxReport bounds a Report's line.
+	MaxReport = 256 << 10
+	// MaxAgent bounds what is kept of a client's name for itself.
+	MaxAgent = 128
+)
 
 // An Order goes to the harness. It has one field set besides ID.
 type Order struct {
@@ -98,6 +102,8 @@ type Meeting struct {
 	Label    string `json:"label"`
 	Evidence string `json:"evidence"`
 	Request  string `json:"request"`
+	TraceID  string `json:"trace_id,omitempty"`
+	SpanID   string `json:"span_id,omitempty"`
 }
 
 // A Spend counts a call against a rule's max_calls, or takes it back.

@@ -48,6 +48,9 @@ func Subject(m Message) string {
 	return ""
 }
 
+// Agent spells a client's description of itself as a User-Agent.
+func Agent(info rawjson.Object) string { return info.Text("name") + "/" + info.Text("version") }
+
 const encodedStart, encodedEnd = "=?base64?", "?="
 
 // EncodeHeader makes any text fit for a header.

@@ -132,6 +132,14 @@ func List(text []byte) (list []Value, err error) {
 	return list, err
 }
 
+// Length returns the number of an array's items, or zero for any other text.
+func Length(text []byte) (n uint64) {
+	if items(text, '[', "array", func(Value) { n++ }) != nil {
+		return 0
+	}
+	return n
+}
+
 // Text returns the string that a value is, if it is one.
 func Text(value Value) (string, bool) {
 	text, ok := unquote(value)
