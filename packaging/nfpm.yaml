@@ -24,6 +24,8 @@ contents:
   - {src: packaging/papd.sysusers, dst: /usr/lib/sysusers.d/papd.conf, file_info: *readable}
   - {src: packaging/papd.tmpfiles, dst: /usr/lib/tmpfiles.d/papd.conf, file_info: *readable}
   - {src: packaging/papd.apparmor, dst: /usr/share/papd/apparmor/papd, file_info: *readable}
+  - {src: packaging/monitoring/papd.rules.yaml, dst: /usr/share/papd/monitoring/papd.rules.yaml, file_info: *readable}
+  - {src: packaging/monitoring/papd.dashboard.json, dst: /usr/share/papd/monitoring/papd.dashboard.json, file_info: *readable}
 
   - {src: packaging/papd.yaml, dst: /etc/papd/papd.yaml, type: "config|noreplace", file_info: *readable}
   - {src: packaging/papd.needrestart, dst: /etc/needrestart/conf.d/papd.conf, type: "config|noreplace", file_info: *readable}
@@ -33,6 +35,7 @@ contents:
   - {dst: /usr/lib/papd, type: dir}
   - {dst: /usr/share/papd, type: dir}
   - {dst: /usr/share/papd/apparmor, type: dir}
+  - {dst: /usr/share/papd/monitoring, type: dir}
 
   - {dst: /usr/share/doc/papd, type: dir}
   - {src: "docs/*.md", dst: /usr/share/doc/papd/, file_info: *readable}
