@@ -7,7 +7,6 @@ import (
 
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/event"
-	"github.com/papd/papd/pkg/policy"
 )
 
 // maxDenials is how many different denials a task's report lists.
@@ -50,42 +49,10 @@ func (d *denials) report(t *template, searchDomains []string) ([]client.Denial, 
 		})
 	}
 	report := slices.DeleteFunc(slices.Clone(d.list), isRetry)
-	for i := range report {
-		if !report[i].Call {
-			report[i].Allow = remedy(t, report[i])
+	for i, denial := range report {
+		if destination, ok := t.Remedy(denial.Resource, denial.Reason); ok && !denial.Call {
+			report[i].Allow = destination.String()
 		}
 	}
 	return report, d.omitted
-}
-
-// remedy returns the destination that would have allowed what was denied, if
-// there is one.
-func remedy(t *template, denial client.Denial) string {
-	switch denial.Reason {
-	case event.Unlisted, event.ServerName, event.Loopback:
-	default:
-		return ""
-	}
-	// The task chose this text. A pattern in it would open far more than it asked for.
-	destination, err := policy.ParseDestination(denial.Resource)
-	if err != nil || strings.Contains(denial.Resource, "*") || destination.Prefix.Addr().IsLinkLocalUnicast() {
-		return ""
-	}
-	if destination.Name != "" {
-		attempt := policy.Connection{
-			Protocol: policy.TCP, Name: destination.Name, Port: destination.Ports.First,
-			Hello: policy.Hello{TLS: true, ServerName: destination.Name},
-		}
-		if destination.Scheme == policy.SchemeUDP {
-			attempt.Protocol = policy.UDP
-		}
-		// A rule may be there already, and the name sent to a wrong address.
-		if t.Explain(attempt, t.Ratchet.All).Reason != event.Unlisted {
-			return ""
-		}
-		if attempt.Protocol == policy.TCP && attempt.Port == 443 {
-			destination.Scheme = policy.SchemeTLS
-		}
-	}
-	return destination.String()
 }
