@@ -1,0 +1,152 @@
+package review
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/rawjson"
+)
+
+// A record is what a review needs of an event. It points into the event's line:
+// decoding every line would take ten times as long as all the rest.
+type record struct {
+	time, task, template, principal, actor, component, operation, resource []byte
+	decision, reason, state, graph, policy, capability, address, outcome   []byte
+
+	version, count uint64
+}
+
+// scan reads a line, which the log has vouched for.
+func (r *record) scan(line []byte) error {
+	*r = record{}
+	escapes := bytes.IndexByte(line, '\\') >= 0
+	for at := 0; ; {
+		for at < len(line) && line[at] != '"' {
+			at++
+		}
+		if at == len(line) && r.operation != nil {
+			r.count = max(r.count, 1)
+			return nil
+		}
+		end := stringEnd(line, at, escapes)
+		start := end + 1
+		for start < len(line) && (line[start] == ':' || line[start] == ' ') {
+			start++
+		}
+		if start >= len(line) {
+			break
+		}
+		key := line[at+1 : end]
+		if line[start] != '"' {
+			at = valueEnd(line, start, escapes)
+			r.setNumber(key, line[start:at])
+			continue
+		}
+		if at = stringEnd(line, start, escapes) + 1; at > len(line) {
+			break
+		}
+		text := line[start+1 : at-1]
+		if escapes && bytes.IndexByte(text, '\\') >= 0 {
+			text = []byte(rawjson.Plain(line[start:at]))
+		}
+		r.setText(key, text)
+	}
+	return fmt.Errorf("the log has a line that is no event: %.80q", line)
+}
+
+// stringEnd returns where the string that opens at start closes, or else the line's length.
+func stringEnd(line []byte, start int, escapes bool) int {
+	if start >= len(line) {
+		return len(line)
+	}
+	if !escapes {
+		if n := bytes.IndexByte(line[start+1:], '"'); n >= 0 {
+			return start + 1 + n
+		}
+		return len(line)
+	}
+	at := start + 1
+	for ; at < len(line) && line[at] != '"'; at++ {
+		if line[at] == '\\' {
+			at++
+		}
+	}
+	return min(at, len(line))
+}
+
+// valueEnd passes over a value that is no string. The keys inside one are the task's choice.
+func valueEnd(line []byte, at int, escapes bool) int {
+	for depth := 0; at < len(line); at++ {
+		switch line[at] {
+		case '"':
+			at = stringEnd(line, at, escapes)
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return at
+			}
+		case ',':
+			if depth == 0 {
+				return at
+			}
+		}
+	}
+	return len(line)
+}
+
+func (r *record) setNumber(key, digits []byte) {
+	switch string(key) {
+	case "version":
+		r.version, _ = strconv.ParseUint(string(digits), 10, 64)
+	case "count":
+		r.count, _ = strconv.ParseUint(string(digits), 10, 64)
+	}
+}
+
+func (r *record) setText(key, text []byte) {
+	switch string(key) {
+	case "time":
+		r.time = text
+	case "task":
+		r.task = text
+	case "template":
+		r.template = text
+	case "principal":
+		r.principal = text
+	case "actor":
+		r.actor = text
+	case "component":
+		r.component = text
+	case "operation":
+		r.operation = text
+	case "resource":
+		r.resource = text
+	case "decision":
+		r.decision = text
+	case "reason":
+		r.reason = text
+	case "state":
+		r.state = text
+	case "graph":
+		r.graph = text
+	case "policy":
+		r.policy = text
+	case "capability":
+		r.capability = text
+	case "address":
+		r.address = text
+	case "outcome":
+		r.outcome = text
+	}
+}
+
+func (r *record) is(operation event.Operation) bool { return string(r.operation) == string(operation) }
+
+func (r *record) when() (t time.Time) {
+	_ = t.UnmarshalText(r.time) // the time decides nothing
+	return t
+}
