@@ -65,7 +65,7 @@ func (f *reviewFlags) run(cmd *cobra.Command, template string) error {
 		return err
 	}
 	evidence := review.New(name, t, scope)
-	if err := readLog(cmd, f.config, client.LogQuery{Since: scope.Since}, evidence.Add); err != nil {
+	if err := f.read(cmd, client.LogQuery{Since: scope.Since}, evidence.Add); err != nil {
 		return err
 	}
 	report := evidence.Report()
@@ -82,6 +82,10 @@ func (f *reviewFlags) run(cmd *cobra.Command, template string) error {
 			printList(cmd, &f.output, report.Proposals, nil), printList(cmd, &f.output, report.Observations, nil))
 	}
 	return f.print(cmd, nil, report.Text())
+}
+
+func (f *reviewFlags) read(cmd *cobra.Command, query client.LogQuery, add func([]byte)) error {
+	return readLog(cmd, f.config, query, func(line []byte) error { add(line); return nil })
 }
 
 // load returns a template, and the name that its tasks have in the log.
@@ -124,7 +128,7 @@ func printPatch(cmd *cobra.Command, report *review.Report) error {
 func (f *reviewFlags) writePage(cmd *cobra.Command, report *review.Report) error {
 	timeline := review.NewTimeline(cmp.Or(f.task, report.Task))
 	if timeline.Task != "" {
-		if err := readLog(cmd, f.config, client.LogQuery{Task: timeline.Task}, timeline.Add); err != nil {
+		if err := f.read(cmd, client.LogQuery{Task: timeline.Task}, timeline.Add); err != nil {
 			return err
 		}
 	}

@@ -18,14 +18,15 @@ func (t *Template) rulesFor(c Connection) []rule {
 }
 
 // Opening returns the destinations, in t.Capabilities, that match a connection.
-func (t *Template) Opening(c Connection) []*Destination { return granting(t.rulesFor(c)) }
+func (t *Template) Opening(c Connection) []*Destination { return t.granting(t.rulesFor(c)) }
 
 // Naming returns the destinations, in t.Capabilities, that match a name on any port.
-func (t *Template) Naming(name string) []*Destination { return granting(t.nameRules(name)) }
+func (t *Template) Naming(name string) []*Destination { return t.granting(t.nameRules(name)) }
 
-func granting(rules []rule) (list []*Destination) {
+// granting leaves out exceptions, and what is opened by no capability.
+func (t *Template) granting(rules []rule) (list []*Destination) {
 	for _, r := range rules {
-		if r.Refusal == "" {
+		if r.bits()&(bit(len(t.Capabilities))-1) != 0 {
 			list = append(list, r.from)
 		}
 	}
@@ -43,7 +44,7 @@ func (t *Template) Guards() map[*Destination]bool {
 				continue
 			}
 			for _, e := range t.rules.appendNamed(nil, patternOf(d.Name)) {
-				for _, wider := range granting(e.rules) {
+				for _, wider := range t.granting(e.rules) {
 					if d.Scheme == SchemeTLS && wider.Scheme == SchemeTCP && wider.Ports.Contains(d.Ports.First) {
 						guards[d] = true
 					} else if wider.Scheme == SchemeTLS && d.Scheme == SchemeTCP && d.Ports.Contains(wider.Ports.First) {

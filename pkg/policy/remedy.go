@@ -2,6 +2,7 @@ package policy
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/papd/papd/pkg/event"
@@ -21,7 +22,8 @@ func (t *Template) Remedy(resource string, reason event.Reason) (Destination, bo
 		return Destination{}, false
 	}
 	// An exception may be there, or a rule whose name was sent to a wrong address.
-	if len(t.rulesFor(d.Attempt())) > 0 {
+	rules := t.rulesFor(d.Attempt())
+	if len(t.granting(rules)) > 0 || slices.ContainsFunc(rules, func(r rule) bool { return r.Refusal != "" }) {
 		return Destination{}, false
 	}
 	if d.Name != "" && d.Scheme == SchemeTCP && d.Ports == httpsPort {

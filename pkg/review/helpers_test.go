@@ -54,9 +54,7 @@ func newHistory(t tester, template string) *history {
 func (h *history) write(e event.Event) {
 	e.Schema, e.Time = event.Schema, time.Unix(2e9+int64(h.tasks), 0).UTC()
 	line, _ := json.Marshal(e)
-	if err := h.Add(line); err != nil {
-		h.t.Fatalf("%v", err)
-	}
+	h.Add(line)
 }
 
 // A task holds what all its events say.

@@ -2,7 +2,6 @@ package review
 
 import (
 	"bytes"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -19,8 +18,8 @@ type record struct {
 	version, count uint64
 }
 
-// scan reads a line, which the log has vouched for.
-func (r *record) scan(line []byte) error {
+// scan reports whether a line is an event. To check all its syntax is the verifier's job.
+func (r *record) scan(line []byte) bool {
 	*r = record{}
 	escapes := bytes.IndexByte(line, '\\') >= 0
 	for at := 0; ; {
@@ -29,7 +28,7 @@ func (r *record) scan(line []byte) error {
 		}
 		if at == len(line) && r.operation != nil {
 			r.count = max(r.count, 1)
-			return nil
+			return true
 		}
 		end := stringEnd(line, at, escapes)
 		start := end + 1
@@ -37,7 +36,7 @@ func (r *record) scan(line []byte) error {
 			start++
 		}
 		if start >= len(line) {
-			break
+			return false
 		}
 		key := line[at+1 : end]
 		if line[start] != '"' {
@@ -46,7 +45,7 @@ func (r *record) scan(line []byte) error {
 			continue
 		}
 		if at = stringEnd(line, start, escapes) + 1; at > len(line) {
-			break
+			return false
 		}
 		text := line[start+1 : at-1]
 		if escapes && bytes.IndexByte(text, '\\') >= 0 {
@@ -54,7 +53,6 @@ func (r *record) scan(line []byte) error {
 		}
 		r.setText(key, text)
 	}
-	return fmt.Errorf("the log has a line that is no event: %.80q", line)
 }
 
 // stringEnd returns where the string that opens at start closes, or else the line's length.

@@ -15,7 +15,7 @@ func FuzzScan(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string, count uint64) {
 		var r record
-		_ = r.scan([]byte(text)) // it must not panic
+		r.scan([]byte(text)) // it must not panic
 
 		e := event.Event{
 			Task: "t1", Actor: text, Operation: event.Read, Resource: text, Reason: event.Unlisted, Version: 2, Capability: text,
@@ -28,19 +28,21 @@ func FuzzScan(f *testing.F) {
 		if err := json.Unmarshal(line, &e); err != nil {
 			t.Fatal(err)
 		}
-		err := r.scan(line)
+		ok := r.scan(line)
 		got := fmt.Sprintf("%s|%s|%s|%s|%s|%s|%d|%d", r.task, r.actor, r.resource, r.reason, r.capability, r.outcome, r.version, r.count)
 		want := fmt.Sprintf("t1|%s|%[1]s|unlisted|%[1]s|ok|2|%d", e.Resource, e.Occurrences())
-		if err != nil || got != want {
-			t.Fatalf("%s: got %q, want %q: %v", line, got, want, err)
+		if !ok || got != want {
+			t.Fatalf("%s: got %q, want %q", line, got, want)
 		}
 	})
 }
 
-func TestLineThatIsNoEventIsRefused(t *testing.T) {
+func TestCorruptLineIsAGap(t *testing.T) {
 	for _, line := range []string{"", "{}", `{"operation":"rea`, `{"operation":`} {
-		if newHistory(t, "").Add([]byte(line)) == nil {
-			t.Errorf("%q was taken", line)
-		}
+		h := newHistory(t, twoSites)
+		k := h.start()
+		h.Add([]byte(line))
+		k.exit(0)
+		says(t, h.proposes(), "1 corrupt line", "1 with lost events")
 	}
 }

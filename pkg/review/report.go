@@ -175,6 +175,9 @@ func (r *Report) noteScope() {
 	if runs.total() > runs.Succeeded+runs.Failed {
 		r.note("Only the runs that succeeded or failed are evidence for a change. What the others used stays.")
 	}
+	if corrupt := r.review.corrupt; corrupt > 0 {
+		r.note("Skipped %s of the log; papd log verify says more.", count(corrupt, "corrupt line"))
+	}
 	if omitted := r.review.omitted; omitted > 0 {
 		r.note("%s of further names did not fit in the review; see papd log --denied, or use a shorter --since.", count(omitted, "denial"))
 	}

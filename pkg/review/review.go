@@ -47,7 +47,7 @@ type Review struct {
 	key          []byte
 	record       record
 
-	events                     uint64
+	events, corrupt            uint64
 	first, last                time.Time
 	latest, latestInTransition string // task ids
 }
@@ -66,16 +66,18 @@ func New(name string, t *policy.Template, scope Scope) *Review {
 
 // Add takes the log's next line. It needs those of every template: a task's grants are
 // also used by its sub-tasks, which have templates of their own.
-func (v *Review) Add(line []byte) error {
+func (v *Review) Add(line []byte) {
 	r := &v.record
-	if err := r.scan(line); err != nil {
-		return err
+	if !r.scan(line) {
+		v.corrupt++
+		v.noteGap()
+		return
 	}
 	if len(r.task) == 0 {
 		if r.is(event.Gap) || r.is(event.Lose) {
 			v.noteGap()
 		}
-		return nil
+		return
 	}
 	if r.is(event.Start) {
 		v.noteParent(r.policy)
@@ -98,7 +100,6 @@ func (v *Review) Add(line []byte) error {
 	if !owned && (string(r.template) == v.name || string(r.template) == v.widenedName) {
 		v.addOwn(v.begin(string(root), r), r)
 	}
-	return nil
 }
 
 // addOwn takes an event of the run's own task.

@@ -38,10 +38,10 @@ type stepKey struct {
 func NewTimeline(task string) *Timeline { return &Timeline{Task: task, alike: map[stepKey]*Step{}} }
 
 // Add takes the next line of the task's log.
-func (t *Timeline) Add(line []byte) error {
+func (t *Timeline) Add(line []byte) {
 	r := &t.record
-	if err := r.scan(line); err != nil {
-		return err
+	if !r.scan(line) {
+		return // the review says so
 	}
 	key := stepKey{
 		Component: string(r.component), Operation: string(r.operation), Resource: clip(r.resource), Decision: string(r.decision),
@@ -57,13 +57,12 @@ func (t *Timeline) Add(line []byte) error {
 		isMilestone := key.SubTask == "" && (r.is(event.Transition) || r.is(event.End))
 		if len(t.Steps) >= maxSteps && !isMilestone {
 			t.Omitted += r.count
-			return nil
+			return
 		}
 		step = &Step{stepKey: key, First: r.when()}
 		t.alike[key], t.Steps = step, append(t.Steps, step)
 	}
 	step.Last, step.Times = r.when(), step.Times+r.count
-	return nil
 }
 
 // A Phase is a task's time in one version of its state.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/papd/papd/pkg/policy"
@@ -70,13 +71,14 @@ func (v *Review) doubt(d *denial) string {
 }
 
 func (r *Report) obstacle(s Subject, widenings int) string {
-	remaining := slices.DeleteFunc(slices.Clone(r.review.template.Capabilities), func(c policy.Capability) bool { return r.revision.Remove[c.Name] })
+	t := r.review.template
+	makesRoom := slices.ContainsFunc(t.Capabilities, func(c policy.Capability) bool { return r.revision.Remove[c.Name] })
 	switch {
 	case widenings == maxWidenings:
 		return fmt.Sprintf("a review proposes at most %d", maxWidenings)
 	case s.Type == typeCall:
 		return ""
-	case len(remaining) == policy.MaxCapabilities:
+	case bits.OnesCount64(uint64(t.Ratchet.All)) == policy.MaxCapabilities && !makesRoom:
 		return "the template has no room for another capability"
 	case slices.Contains(r.revision.Add, s.Resource):
 		return "it is proposed already"
