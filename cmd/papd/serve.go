@@ -147,7 +147,7 @@ func serve(ctx context.Context, file string, socket *os.File, untilIdle bool, re
 
 func reloadOn(signals <-chan os.Signal, daemon *control.Daemon) {
 	for range signals {
-		if names, err := daemon.Reload(); err != nil {
+		if names, err := daemon.Reload(control.HangUp); err != nil {
 			slog.Error("the old templates stay", "error", err)
 		} else {
 			slog.Info("reloaded", "templates", len(names))

@@ -41,9 +41,11 @@ func appendNumbered(to, line []byte, seq uint64) []byte {
 
 // seqOf returns a record's number, or zero.
 func seqOf(record []byte) uint64 {
-	tail := record[max(len(record)-maxSeqBytes-1, 0):]
-	_, digits, _ := bytes.Cut(tail, []byte(seqField))
-	seq, _ := strconv.ParseUint(string(bytes.TrimSuffix(digits, []byte("}"))), 10, 63)
+	digits, ok := bytes.CutPrefix(record[max(bytes.LastIndexByte(record, ','), 0):], []byte(seqField))
+	seq, err := strconv.ParseUint(string(bytes.TrimSuffix(digits, []byte("}"))), 10, 63)
+	if !ok || err != nil {
+		return 0
+	}
 	return seq
 }
 

@@ -30,11 +30,18 @@ func FuzzTextStaysInert(f *testing.F) {
 	f.Fuzz(func(t *testing.T, s string) {
 		e := denial(s, s)
 		e.Process.Name, e.Address, e.Outcome, e.Labels = s, s+"!", s, []string{s}
+		e.Actor, e.Principal, e.Template, e.HTTP.Method, e.Component = s, s, s, s, event.Component(s)
+		var summary Summary
+		summary.Add(&e)
+		story := (&Timeline{}).lines(&e) + summary.String()
+		if strings.Count(story, "\n") != 3 {
+			t.Errorf("%q has lines of its own", story)
+		}
 		line, err := encode(e)
 		if err != nil {
 			return // past the limit
 		}
-		for _, text := range []string{Inert(s), Format(&e), string(line[:len(line)-1])} {
+		for _, text := range []string{Inert(s), Format(&e), strings.ReplaceAll(story, "\n", ""), string(line[:len(line)-1])} {
 			if !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return unicode.In(r, unicode.C, unicode.Zl, unicode.Zp) }) {
 				t.Errorf("%q is not inert", text)
 			}

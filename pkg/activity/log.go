@@ -1,5 +1,5 @@
-// Package activity writes and reads papd's activity log: events as JSON lines
-// in numbered, append-only segments.
+// Package activity writes, reads and verifies papd's activity log: events as JSON
+// lines in numbered, append-only segments, under signed checkpoints of a Merkle tree.
 //
 // This package is not promised to importers.
 package activity
@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/papd/papd/pkg/event"
@@ -32,9 +33,10 @@ type Log struct {
 	// turn is the lock on store and batch, and is taken before mu. It is a
 	// channel because that serves waiters in order: with a mutex, the
 	// background writer would overtake a Commit for up to a millisecond.
-	turn  chan struct{}
-	store *store
-	batch batch
+	turn          chan struct{}
+	store         *store
+	batch         batch
+	downtimeNoted bool
 
 	mu      sync.Mutex // never held across I/O
 	backlog backlog
@@ -47,31 +49,35 @@ type Log struct {
 
 	committing atomic.Int32
 	lost       atomic.Uint64
-	stop, done chan struct{}
+	staleIndex chan bucket     // in which a query found the index wanting
+	ctx        context.Context // ends at Close
+	stop       context.CancelFunc
+	background sync.WaitGroup
 }
 
-// Open opens the log in dir, which it makes if need be, and repairs a last line
-// that a crash cut short. Only one Log can have a directory open.
+// Open opens the log in dir, which it makes if need be, and recovers what a
+// crash left. Only one Log can have a directory open.
 func Open(dir string) (*Log, error) {
 	store, err := openStore(dir)
 	if err != nil {
 		return nil, fmt.Errorf("opening the activity log: %w", err)
 	}
 	l := &Log{
-		turn:    make(chan struct{}, 1),
-		store:   store,
-		backlog: backlog{tasks: map[string]*queue{}, losers: map[*queue]struct{}{}},
-		repeats: repeats{windows: map[string]*window{}},
-		timer:   time.NewTimer(time.Hour),
-		stop:    make(chan struct{}),
-		done:    make(chan struct{}),
+		turn:       make(chan struct{}, 1),
+		store:      store,
+		backlog:    backlog{tasks: map[string]*queue{}, losers: map[*queue]struct{}{}},
+		repeats:    repeats{windows: map[string]*window{}},
+		timer:      time.NewTimer(time.Hour),
+		staleIndex: make(chan bucket, 1),
 	}
-	_ = Read(context.Background(), dir, Filter{}, false, func(line []byte) error { // bad lines have no number
-		l.batch.after = max(l.batch.after+1, seqOf(line))
-		return nil
-	})
 	l.timer.Stop()
-	go l.writeInBackground()
+	// A daemon must start on a full disk, for the tasks that it has.
+	if err := l.resume(); err != nil && !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EDQUOT) {
+		return nil, errors.Join(fmt.Errorf("opening the activity log: %w", err), store.close())
+	}
+	_ = l.Flush() // a gap's event, whose loss is counted
+	l.ctx, l.stop = context.WithCancel(context.Background())
+	l.background.Go(l.writeInBackground)
 	return l, nil
 }
 
@@ -162,14 +168,19 @@ func (l *Log) Flush() error {
 			first = err
 		}
 	}
-	return errors.Join(first, l.store.syncFailure())
+	return errors.Join(first, l.store.signer.lastFailure())
 }
+
+// Sign returns when all that was recorded so far is on the disk, under a checkpoint.
+func (l *Log) Sign() error { return errors.Join(l.Flush(), l.store.signer.sign()) }
 
 // Lost returns how many occurrences have missed the log since Open.
 func (l *Log) Lost() uint64 { return l.lost.Load() }
 
 // Close writes what is pending and syncs it to the disk. Later events are lost.
 func (l *Log) Close() error {
+	l.stop()
+	l.background.Wait()
 	l.mu.Lock()
 	again := l.closed
 	l.closed = true
@@ -178,8 +189,6 @@ func (l *Log) Close() error {
 	if again {
 		return nil
 	}
-	close(l.stop)
-	<-l.done
 	err := l.Flush()
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()

@@ -147,6 +147,8 @@ func TestEveryFieldTellsEventsApart(t *testing.T) {
 			switch kind := field.Kind(); {
 			case slices.Contains(ignored, name):
 				continue
+			case field.Type() == reflect.TypeFor[time.Time]():
+				field.Set(reflect.ValueOf(time.Unix(1, 0)))
 			case kind == reflect.Struct:
 				walk(field)
 				continue

@@ -110,7 +110,7 @@ func TestFollowCrossesRolls(t *testing.T) {
 	}
 	cancel()
 	check(t, <-result)
-	if segments, _ := listSegments(dir); len(segments) < 5 {
+	if segments, _ := listFiles(dir, segmentSuffix); len(segments) < 5 {
 		t.Errorf("only %d segments", len(segments))
 	}
 }

@@ -85,8 +85,9 @@ func appendKey(b []byte, e *event.Event) []byte {
 		e.Resource, string(e.Decision), string(e.Reason), e.State, e.Graph, e.Policy, e.Capability,
 		e.Host, e.Address, e.Process.Name, e.Outcome, e.Evidence, e.Request, e.Server, e.Tenant, e.Recipient,
 		string(e.Requested), string(e.Resolved), string(e.Ran), string(e.Mode), string(e.Returned),
-		e.HTTP.Method, e.HTTP.Path, e.Client.Address, e.Client.Agent, e.TraceID, e.SpanID, e.Delegation, e.Approval)
-	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, e.Records, uint64(e.HTTP.Status), uint64(len(e.Labels))} {
+		e.HTTP.Method, e.HTTP.Path, e.Client.Address, e.Client.Agent, e.TraceID, e.SpanID, e.Delegation, e.Approval, e.PreviousPolicy)
+	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, e.Records, uint64(e.HTTP.Status), uint64(len(e.Labels)),
+		uint64(e.Gap.From.Unix()), uint64(e.Gap.To.Unix())} {
 		b = binary.AppendUvarint(b, n)
 	}
 	return appendFields(appendFields(b, e.Labels...), e.Removed...)

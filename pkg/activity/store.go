@@ -6,53 +6,29 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/papd/papd/pkg/event"
 )
 
-const (
-	segmentBytes = 64 << 20
-	// syncDelay is how long a written line may wait for its fsync to start.
-	syncDelay = time.Second
-)
-
-func segmentPath(dir string, number uint64) string {
-	return filepath.Join(dir, fmt.Sprintf("%08d.jsonl", number))
-}
-
-// listSegments returns the numbers of the segments in dir, oldest first.
-func listSegments(dir string) ([]uint64, error) {
-	entries, err := os.ReadDir(dir)
-	var numbers []uint64
-	for _, entry := range entries {
-		n, err := strconv.ParseUint(strings.TrimSuffix(entry.Name(), ".jsonl"), 10, 63)
-		if err == nil && segmentPath("", n) == entry.Name() {
-			numbers = append(numbers, n)
-		}
-	}
-	slices.Sort(numbers)
-	return numbers, err
-}
+// segmentBytes bounds what a query reads without the index.
+const segmentBytes = 16 << 20
 
 // A store appends whole lines to the newest segment. One goroutine at a time
-// may call append or close; syncing goes on beside them.
+// may use it; its signer works beside that.
 type store struct {
-	dir    *os.File // locked
-	file   *os.File
-	number uint64
-	limit  int64
-	torn   bool // the file ends in part of a line
-
-	syncs    sync.WaitGroup
-	syncSoon atomic.Bool   // a sync of file is waiting for its time
-	closing  chan struct{} // makes it give up
-	failure  atomic.Pointer[error]
+	path    string
+	dir     *os.File // locked; nil once it is closed
+	signer  *signer
+	file    *os.File // nil until it has resumed
+	number  uint64
+	records uint64
+	limit   int64
+	torn    bool // the file ends in part of a line
+	down    downtime
 }
 
 func openStore(path string) (*store, error) {
@@ -63,29 +39,39 @@ func openStore(path string) (*store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &store{dir: dir, limit: segmentBytes, closing: make(chan struct{})}
-	if err := s.resume(); err != nil {
-		return nil, errors.Join(err, dir.Close())
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		return nil, errors.Join(fmt.Errorf("locking %s: %w; stop the daemon that uses it, or choose another state_dir", path, err), dir.Close())
 	}
-	return s, nil
+	return &store{path: path, dir: dir, limit: segmentBytes, signer: &signer{dir: path, changed: make(chan struct{}, 1)}}, nil
 }
 
+// resume makes the store ready to append. On a full disk it is tried again later.
 func (s *store) resume() error {
-	if err := syscall.Flock(int(s.dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return fmt.Errorf("locking %s: %w; stop the daemon that uses it, or choose another state_dir", s.dir.Name(), err)
+	if s.dir == nil {
+		return os.ErrClosed
 	}
-	numbers, err := listSegments(s.dir.Name())
+	numbers, err := listFiles(s.path, segmentSuffix)
 	if err != nil {
 		return err
 	}
-	s.number = 1
+	var written time.Time
 	// A power loss just after a roll can tear the segment before the last, too.
-	for _, s.number = range numbers[max(len(numbers)-2, 0):] {
-		if err := repair(segmentPath(s.dir.Name(), s.number)); err != nil {
+	for _, number := range numbers[max(len(numbers)-2, 0):] {
+		written = lastWrite(segmentPath(s.path, number))
+		if err := repair(segmentPath(s.path, number)); err != nil {
 			return err
 		}
 	}
-	s.file, err = openSegment(segmentPath(s.dir.Name(), s.number))
+	down, err := s.signer.resume(numbers, written)
+	if err != nil {
+		return err
+	}
+	newest := s.signer.newest()
+	if from := down.period.From; !from.IsZero() {
+		down.period = event.Period{From: from.UTC(), To: time.Now().UTC()}
+	}
+	s.down, s.number, s.records = down, newest.segment, newest.Records
+	s.file, err = openSegment(segmentPath(s.path, s.number))
 	return err
 }
 
@@ -151,13 +137,19 @@ func (s *store) append(lines []byte) (int, error) {
 		if err := s.roll(); err != nil {
 			return 0, err
 		}
+		info.Size = 0
 	}
 	n, err := s.file.Write(lines)
-	if n > 0 {
-		s.syncLater()
+	whole := bytes.LastIndexByte(lines[:n], '\n') + 1
+	written := run{segment: s.number, end: info.Size + int64(whole)}
+	for line := range bytes.Lines(lines[:whole]) {
+		written.add(tlog.RecordHash(line[:len(line)-1]))
+		s.records++
+	}
+	if whole > 0 {
+		s.signer.note(written)
 	}
 	if err != nil {
-		whole := bytes.LastIndexByte(lines[:n], '\n') + 1
 		s.torn = whole < n
 		return whole, errors.Join(err, s.mend())
 	}
@@ -178,50 +170,21 @@ func (s *store) mend() error {
 }
 
 func (s *store) roll() error {
-	next, err := openSegment(segmentPath(s.dir.Name(), s.number+1))
+	next, err := openSegment(segmentPath(s.path, s.number+1))
 	if err != nil {
 		return err
 	}
-	old := s.file
+	_ = s.file.Close() // the signer's sync reports what this could
 	s.file, s.number = next, s.number+1
-	s.syncs.Go(func() { s.note(errors.Join(old.Sync(), old.Close())) })
-	s.syncSoon.Store(false) // the one that is waiting is for old
-	return nil
-}
-
-func (s *store) syncLater() {
-	if s.syncSoon.Swap(true) {
-		return
-	}
-	file := s.file
-	s.syncs.Go(func() {
-		select {
-		case <-s.closing:
-		case <-time.After(syncDelay):
-			s.syncSoon.Store(false)
-			if err := file.Sync(); !errors.Is(err, os.ErrClosed) { // a roll syncs what it closes
-				s.note(errors.Join(err, s.dir.Sync()))
-			}
-		}
-	})
-}
-
-func (s *store) note(err error) {
-	if err != nil {
-		s.failure.Store(&err)
-	}
-}
-
-// syncFailure returns, once, the error of a background sync.
-func (s *store) syncFailure() error {
-	if err := s.failure.Swap(nil); err != nil {
-		return *err
-	}
+	s.signer.note(run{segment: s.number})
 	return nil
 }
 
 func (s *store) close() error {
-	close(s.closing)
-	s.syncs.Wait()
-	return errors.Join(s.syncFailure(), s.file.Sync(), s.file.Close(), s.dir.Sync(), s.dir.Close())
+	err := s.signer.close()
+	if s.file != nil {
+		err = errors.Join(err, s.file.Close())
+	}
+	defer func() { s.dir = nil }()
+	return errors.Join(err, s.dir.Close())
 }

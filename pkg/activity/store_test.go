@@ -68,7 +68,7 @@ func TestFullDisk(t *testing.T) {
 	}
 	t.Cleanup(func() { check(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
 	ballast := filepath.Join(dir, "ballast")
-	check(t, os.WriteFile(ballast, make([]byte, 112<<10), 0o600))
+	check(t, os.WriteFile(ballast, make([]byte, 108<<10), 0o600))
 	l := open(t, dir)
 
 	const recorded = 200
@@ -96,5 +96,17 @@ func TestFullDisk(t *testing.T) {
 	events := read(t, dir, Filter{})
 	if logged, lost := totals(events); logged+lost != recorded+2 || events[len(events)-1].Resource != "again" {
 		t.Errorf("with room again: %d logged and %d lost of %d", logged, lost, recorded+2)
+	}
+	check(t, l.Sign())
+	wantSound(t, dir, uint64(len(events)))
+}
+
+func TestAServersScopeCannotPassForTheRecordsNumber(t *testing.T) {
+	e := denial("t", "a")
+	e.Returned = []byte(`{"a":1,"seq":5}`)
+	line, err := encode(e)
+	check(t, err)
+	if without, with := seqOf(trim(line)), seqOf(trim(appendNumbered(nil, line, 12))); without != 0 || with != 12 {
+		t.Errorf("got %d without a number, and %d for 12", without, with)
 	}
 }

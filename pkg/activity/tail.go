@@ -36,13 +36,12 @@ func Tail(ctx context.Context, dir string, after Position, follow bool, each fun
 	if !after.stands(dir) {
 		after = Position{Segment: after.Segment}
 	}
-	r := newReader(ctx, dir, Filter{}, follow)
-	r.start, r.next = after, after.Segment
+	start := after
 	entered := after.Segment // the last segment that was there to be read
 	if _, err := os.Stat(segmentPath(dir, entered)); err != nil {
 		entered = 0
 	}
-	r.each = func(line []byte, c *cursor) error {
+	r := newReader(ctx, dir, Filter{}, follow, func(line []byte, c *cursor) error {
 		next := Position{Segment: c.segment, Offset: c.offset, Seq: seqOf(line), Sum: crc32.ChecksumIEEE(line)}
 		if after != (Position{}) && next.Segment != after.Segment {
 			numbered := after.Seq > 0 && next.Seq > 0
@@ -54,6 +53,10 @@ func Tail(ctx context.Context, dir string, after Position, follow bool, each fun
 		}
 		after, entered = next, next.Segment
 		return each(line, next)
+	})
+	r.start, r.next = start, start.Segment
+	if err := r.list(); err != nil {
+		return err
 	}
 	return r.run()
 }
@@ -72,12 +75,4 @@ func (p Position) stands(dir string) bool {
 	}
 	line := text[bytes.LastIndexByte(text[:len(text)-1], '\n')+1:]
 	return crc32.ChecksumIEEE(trim(line)) == p.Sum
-}
-
-// Retain keeps retention by age from removing what comes after the position
-// that delivered returns. The limit on size still applies.
-func (l *Log) Retain(delivered func() Position) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.retainers = append(l.retainers, delivered)
 }

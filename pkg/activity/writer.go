@@ -26,6 +26,8 @@ func (l *Log) write(fill func(*batch)) (bool, error) {
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
 	b := &l.batch
+	err := l.resume()
+	b.after = l.store.records
 	l.mu.Lock()
 	fill(b)
 	l.mu.Unlock()
@@ -33,16 +35,17 @@ func (l *Log) write(fill func(*batch)) (bool, error) {
 		return false, nil
 	}
 
-	written, err := l.store.append(b.text)
+	written := 0
+	if err == nil {
+		written, err = l.store.append(b.text)
+	}
 	if err != nil {
 		err = fmt.Errorf("writing the activity log: %w", err)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, ln := range b.lines {
-		if ln.end <= written {
-			b.after++
-		} else {
+		if ln.end > written {
 			l.lose(ln.queue, ln.line)
 			if ln.result != nil {
 				*ln.result = err
@@ -54,6 +57,18 @@ func (l *Log) write(fill func(*batch)) (bool, error) {
 	clear(b.lines)
 	b.text, b.lines = b.text[:0], b.lines[:0]
 	return true, err
+}
+
+// resume readies the store, unless it is ready. It needs turn.
+func (l *Log) resume() error {
+	if l.store.file != nil {
+		return nil
+	}
+	err := l.store.resume()
+	if down := l.store.down; down.reason == event.Killed || down.outcome != "" {
+		l.noteDowntime()
+	}
+	return err
 }
 
 // writeThrough returns when the first goal lines of q are written or lost.
@@ -75,11 +90,10 @@ func (l *Log) writeThrough(q *queue, goal uint64) (first error) {
 
 // writeInBackground sleeps until the timer says that something is due.
 func (l *Log) writeInBackground() {
-	defer close(l.done)
 	var lossesDue time.Time
 	for {
 		select {
-		case <-l.stop:
+		case <-l.ctx.Done():
 			return
 		case <-l.timer.C:
 		}

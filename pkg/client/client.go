@@ -157,7 +157,10 @@ func (c *Client) Log(ctx context.Context, query LogQuery, each func(line []byte)
 	}
 	defer response.Body.Close()
 	lines := bufio.NewScanner(response.Body)
-	lines.Buffer(nil, 1<<24)
+	lines.Buffer(make([]byte, 128<<10), 1<<24)
+	lines.Split(func(data []byte, _ bool) (int, []byte, error) {
+		return bufio.ScanLines(data, false) // a daemon that dies can leave part of one
+	})
 	for lines.Scan() {
 		if err := each(lines.Bytes()); err != nil {
 			return err
@@ -167,6 +170,16 @@ func (c *Client) Log(ctx context.Context, query LogQuery, each func(line []byte)
 		return &Error{Status: http.StatusInternalServerError, Message: message}
 	}
 	return lines.Err()
+}
+
+// SignLog returns once all that has been logged is on the disk and under a signed
+// checkpoint, or the disk has refused that. It gives the log's directory.
+func (c *Client) SignLog(ctx context.Context) (dir string, err error) {
+	answer, err := call[struct{ Dir string }](ctx, c, http.MethodGet, "/v1/log?sign=true", nil)
+	if err != nil {
+		return "", err
+	}
+	return answer.Dir, nil
 }
 
 func (q LogQuery) values() url.Values {

@@ -250,8 +250,8 @@ func (d *Daemon) postLabel(r *request) (any, error) {
 	return t.ratchet(labelled(body.Label))
 }
 
-func (d *Daemon) postReload(*request) (any, error) {
-	names, err := d.Reload()
+func (d *Daemon) postReload(r *request) (any, error) {
+	names, err := d.Reload(causeOf(r.who))
 	return client.Reloaded{Templates: append([]string{}, names...)}, err
 }
 

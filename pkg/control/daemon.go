@@ -110,6 +110,7 @@ func (d *Daemon) open() (err error) {
 	if err := d.startExport(); err != nil {
 		return err
 	}
+	d.keepLog()
 
 	if err := d.recover(); err != nil {
 		return err
@@ -117,7 +118,7 @@ func (d *Daemon) open() (err error) {
 	if err := d.enforcer.Start(); err != nil {
 		return err
 	}
-	if _, err := d.Reload(); err != nil {
+	if _, err := d.Reload(startUp); err != nil {
 		if len(d.liveTasks()) == 0 {
 			return err
 		}

@@ -94,7 +94,7 @@ func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (_ *task, logg
 	logged = kernel.Logged(0)
 	t.narrow()
 	e := t.lifeEvent(event.Readopt, event.Restarted)
-	e.Labels, e.Removed = t.graph.labels, t.describe().Removed
+	e.Labels, e.Removed, e.Gap = t.graph.labels, t.describe().Removed, d.log.RecordDowntime()
 	warn("log the return of task "+t.ID, d.log.Commit(e))
 	if err := t.serveIn(network); err != nil {
 		return nil, 0, err
@@ -216,7 +216,7 @@ func abandon(store *state.Store, log *activity.Log, record *state.Task, reason e
 		}
 	}
 	e := eventOf(record)
-	e.Operation, e.Reason, e.Labels = event.End, reason, record.Labels
+	e.Operation, e.Reason, e.Labels, e.Gap = event.End, reason, record.Labels, log.RecordDowntime()
 	// Nobody saw what it met last, so it counts as having met anything.
 	e.State, e.Version = "unknown", uint32(len(record.Labels)+1)
 	return errors.Join(log.Commit(e), store.RemoveTask(record.ID))
@@ -237,7 +237,7 @@ func (d *Daemon) countMissed(handed map[*task]uint32, recovered time.Time) {
 		}
 	}
 	warn("write the log", d.log.Flush())
-	err := activity.Read(context.Background(), d.config.LogDir(), activity.Filter{Since: since}, false, func(line []byte) error {
+	err := d.log.Read(context.Background(), activity.Filter{Since: since}, false, func(line []byte) error {
 		var e event.Event
 		if json.Unmarshal(line, &e) != nil {
 			return nil

@@ -39,6 +39,7 @@ type templates struct {
 	store    *state.Store
 
 	reloading sync.Mutex
+	logged    *installs // under reloading
 	mu        sync.Mutex
 	byKey     map[string]*template
 	installed map[string]*template
@@ -138,7 +139,7 @@ func (ts *templates) load(t *template) (rules *egress.Ruleset, err error) {
 
 // Reload installs the templates of the policy directory for future tasks, all
 // or none, and returns their names.
-func (d *Daemon) Reload() ([]string, error) {
+func (d *Daemon) Reload(cause Cause) ([]string, error) {
 	ts := d.templates
 	ts.reloading.Lock()
 	defer ts.reloading.Unlock()
@@ -147,6 +148,7 @@ func (d *Daemon) Reload() ([]string, error) {
 	names := slices.Sorted(maps.Keys(spare))
 	if err == nil {
 		d.metrics.expect(names)
+		warn("log the change of templates", d.logInstalls(spare, cause))
 		ts.mu.Lock()
 		ts.installed, spare = spare, ts.installed
 		ts.mu.Unlock()

@@ -65,6 +65,9 @@ type Event struct {
 	Delegation string `json:"delegation,omitempty"` // the authority under which the task runs
 	Approval   string `json:"approval,omitempty"`   // the decision of a person that the call needed
 
+	PreviousPolicy string `json:"previous_policy,omitempty"` // the digest that a template had
+	Gap            Period `json:"gap,omitzero"`              // for which no daemon ran
+
 	// Count is how many occurrences the record stands for. Zero means one.
 	Count uint64 `json:"count,omitempty"`
 	// Seq is the record's number in the log, from 1. Logs from before it was added have none.
@@ -78,6 +81,12 @@ func (e *Event) Occurrences() uint64 { return max(e.Count, 1) }
 type Process struct {
 	PID  uint32 `json:"pid"`
 	Name string `json:"name"`
+}
+
+// A Period is a stretch of time, in UTC.
+type Period struct {
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
 }
 
 // A Mode is how a template is enforced. The zero value is in full.
@@ -151,6 +160,7 @@ const (
 	Install   Operation = "install"   // a template was added or changed
 	Uninstall Operation = "uninstall" // a template was removed
 	Gap       Operation = "gap"       // nothing was collected for a while
+	Prune     Operation = "prune"     // retention removed the oldest records
 )
 
 // The operations of the harness. A call has its rule's, or Call if that gives none.

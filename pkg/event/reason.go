@@ -41,6 +41,17 @@ const (
 	Overflow   Reason = "overflow"
 )
 
+// The reasons for the daemon's own events. A Gap's is Restarted if papd can't tell more.
+const (
+	Added   Reason = "added"
+	Changed Reason = "changed"
+	Removed Reason = "removed"
+	Stopped Reason = "stopped" // the last daemon closed the log in order
+	Killed  Reason = "killed"  // it was killed, or crashed, or lost power
+	MaxAge  Reason = "max_age"
+	MaxSize Reason = "max_size"
+)
+
 // Denials lists every reason that papd_egress_denied_total counts.
 func Denials() []Reason {
 	return []Reason{

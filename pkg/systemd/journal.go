@@ -35,6 +35,7 @@ type journalWriter sendFunc
 
 func (send journalWriter) Write(line []byte) (int, error) {
 	level, message, _ := strings.Cut(strings.TrimSpace(string(line)), " ")
+	message = strings.ReplaceAll(message, "\x7f", `\x7f`) // the one control that slog leaves
 	priority := journal.PriInfo
 	switch level {
 	case "level=WARN":

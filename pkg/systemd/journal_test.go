@@ -22,11 +22,13 @@ func TestJournalEntries(t *testing.T) {
 	logger.Info("ready", "version", "1")
 	logger.With("task", "a1").Warn("slow down")
 	logger.Error("failed", "name", "two\nlines \x1b[31m")
+	logger.Info("chosen", "a", "\x7f", "b", "\u009b2J\u202e\xff")
 
 	want := []string{
 		`papd<6> msg=ready version=1`,
 		`papd<4> msg="slow down" task=a1`,
 		`papd<3> msg=failed name="two\nlines \x1b[31m"`,
+		`papd<6> msg=chosen a=\x7f b="\u009b2J\u202e\xff"`,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

@@ -46,7 +46,7 @@ func TestRealProgramHookRefusesBypasses(t *testing.T) {
 			fails(t, result, "could bypass the filter", bypass.remedy)
 			lab.Equal(t, bypass.name+"'s output", result.Stdout, "")
 		}
-		lab.Equal(t, "events", len(h.Events()), 0)
+		lab.Equal(t, "events besides the template's", len(h.Events()), 1)
 	})
 }
 
@@ -58,7 +58,7 @@ func TestRealProgramAttachRefusesBypasses(t *testing.T) {
 			fails(t, h.attach(c.create().cgroup()), "could bypass the filter", bypass.remedy)
 			c.do("delete", "--force")
 		}
-		lab.Equal(t, "events", len(h.Events()), 0)
+		lab.Equal(t, "events besides the template's", len(h.Events()), 1)
 	})
 }
 

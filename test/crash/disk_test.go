@@ -82,11 +82,14 @@ func TestFullDiskRefusesLoudlyAndRecovers(t *testing.T) {
 	b.Daemon.WaitOutput("no space left")
 	lab.Equal(t, "the metric counts a loss", b.Metric("papd_events_lost_total") > 0, true)
 
+	b.Must("log", "verify")
+
 	b.disk.Free()
 	b.acknowledges()
 	b.WaitEvent(b.probe.ID, "", event.Overflow)
 	b.reaches(b.Probe("--template", "job"), kept)
 	b.Must("log")
+	lab.Lacks(t, b.Must("log", "verify"), "not yet signed")
 }
 
 func TestRestartOnAFullDisk(t *testing.T) {
@@ -103,6 +106,7 @@ func TestRestartOnAFullDisk(t *testing.T) {
 	b.disk.Free()
 	b.acknowledges()
 	b.reaches(b.Probe("--template", "job"), kept)
+	lab.Lacks(t, b.Must("log", "verify"), "not yet signed")
 }
 
 func TestIdleDaemonStartsOnAFullDisk(t *testing.T) {
@@ -116,4 +120,6 @@ func TestIdleDaemonStartsOnAFullDisk(t *testing.T) {
 	fails(t, b.Run("run", "--template", "added", "--", "true"), "free some disk")
 	disk.Free()
 	b.reaches(b.Probe("--template", "added"), kept)
+	b.Must("reload")
+	lab.Equal(t, "times that it was logged as added", len(only(b.Events("--template", "added"), event.Install)), 1)
 }

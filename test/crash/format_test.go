@@ -23,6 +23,7 @@ func TestFormat1OpensAfterAReboot(t *testing.T) {
 	lab.Check(t, os.CopyFS(b.StateDir, os.DirFS(format1)))
 	written, err := os.ReadFile(format1 + "/log/00000001.jsonl")
 	lab.Check(t, err)
+	fails(t, b.Run("log", "verify", "--config", b.Config), "when it first starts")
 	b.Start()
 
 	lab.Equal(t, "the log begins with the old one", strings.HasPrefix(b.Must("log", "--json"), string(written)), true)
@@ -40,6 +41,11 @@ func TestFormat1OpensAfterAReboot(t *testing.T) {
 	later := b.Probe("--template", "job", "--input", "result:"+oldResult)
 	sameSet(t, "the result's labels", b.Task(later.ID).Labels, "protected")
 	lab.Equal(t, "its value", later.Getenv("PAPD_RESULTS"), `{"`+oldResult+`":{"status":"matched","total":3.00}}`)
+
+	b.Must("log", "verify")
+	segment := b.StateDir + "/log/00000001.jsonl"
+	b.WriteFile(lab.Root, segment, strings.Replace(b.ReadFile(segment), "status 0", "status 1", 1))
+	lab.Contains(t, b.Run("log", "verify").Stdout, "00000001.jsonl:2: record 2 was edited")
 }
 
 // An upgrade ends a task whose template gets another key or digest.

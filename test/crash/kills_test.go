@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/test/lab"
@@ -35,6 +36,7 @@ type gauntlet struct {
 	// longestLife bounds how long a daemon works before it is killed.
 	longestLife time.Duration
 	witness     *witness
+	checkpoints []activity.Checkpoint
 
 	mu       sync.Mutex
 	promises []promise
@@ -67,11 +69,13 @@ func TestRandomKills(t *testing.T) {
 		// One kill in four lands somewhere in the start: loading, attaching, readopting.
 		if g.random.IntN(4) == 0 {
 			g.killStarting()
+			g.verify()
 			continue
 		}
 		g.serve()
 		g.checkSurvivors(resident)
 		g.killWorking()
+		g.verify()
 	}
 
 	g.serve()
@@ -82,6 +86,7 @@ func TestRandomKills(t *testing.T) {
 		lab.Check(t, err)
 	}
 	g.checkLog()
+	lab.Lacks(t, g.Must("log", "verify"), "not yet signed")
 	lab.Equal(t, "revoked data arrived", g.servers[cut].Saw("revoked"), false)
 	noLeak()
 }
@@ -114,6 +119,20 @@ func (g *gauntlet) Kill() {
 	if said := g.Daemon.Output().Stderr; strings.Contains(said, "WARN") || strings.Contains(said, "ERROR") {
 		g.t.Errorf("the daemon said:\n%s", said)
 	}
+}
+
+// verify wants the log, as a kill left it, to go on from the one that the last kill left.
+func (g *gauntlet) verify() {
+	dir := g.StateDir + "/log"
+	key, err := activity.KeyOf(dir)
+	lab.Check(g.t, err)
+	_, err = activity.Verification{
+		Dir: dir, Key: key, Exported: g.checkpoints, Progress: func(_, _ int64) {},
+		Found: func(p activity.Problem) { g.t.Errorf("after a kill: %+v", p) },
+	}.Run(g.t.Context())
+	last, lastErr := activity.LastCheckpoint(dir, key)
+	lab.Check(g.t, errors.Join(err, lastErr))
+	g.checkpoints = []activity.Checkpoint{last}
 }
 
 func (g *gauntlet) killStarting() {

@@ -152,7 +152,9 @@ func count(events []event.Event, reason event.Reason) (total uint64) {
 
 func tasksOf(events []event.Event) (ids []string) {
 	for _, e := range events {
-		ids = append(ids, e.Task)
+		if e.Task != "" {
+			ids = append(ids, e.Task)
+		}
 	}
 	return ids
 }

@@ -40,7 +40,7 @@ func TestEventsKeepTheContract(t *testing.T) {
 	size := uint64(len(keptEcho))
 	lab.Equal(t, "bytes", p.WaitEvent(probe.ID, "", event.Exited).Bytes, event.Bytes{Sent: size, Received: size})
 
-	for _, record := range lab.Decode[map[string]any](t, p.Must("log", "--json")) {
+	for _, record := range lab.Decode[map[string]any](t, p.Must("log", "--json", "--task", probe.ID)) {
 		for key := range strings.FieldsSeq("schema time task template principal actor component operation resource decision reason state version") {
 			if value := record[key]; value == nil || value == "" {
 				t.Errorf("no %s in %v", key, record)

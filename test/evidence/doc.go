@@ -1,0 +1,2 @@
+// Package evidence tests what a security team is given: the log and its proofs.
+package evidence
