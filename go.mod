@@ -7,6 +7,7 @@ require (
 	github.com/cilium/ebpf v0.22.0
 	github.com/coreos/go-systemd/v22 v22.7.0
 	github.com/go-json-experiment/json v1.27.2
+	github.com/klauspost/compress v1.20.5
 	github.com/miekg/dns v1.1.74
 	github.com/ncruces/go-sqlite3 v0.38.0
 	github.com/opencontainers/runtime-spec v1.2.1

@@ -2,6 +2,7 @@ package export
 
 import (
 	"bytes"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -34,6 +35,9 @@ func (b *batch) run(records []record) []byte {
 
 func (b *batch) add(logRecord message, at time.Time, next activity.Position) {
 	start := len(b.encoded)
+	if start > fullBatch/32 { // it is likely to fill, and growing by steps would cost more than encoding
+		b.encoded = slices.Grow(b.encoded, fullBatch+fullBatch/32-start)
+	}
 	b.encoded.bytes(scopeLogsRecords, logRecord)
 	b.records = append(b.records, record{start, len(b.encoded), at, next})
 }
@@ -42,6 +46,7 @@ func (b *batch) add(logRecord message, at time.Time, next activity.Position) {
 type encoder struct {
 	ocsf   bool
 	event  event.Event
+	writer ocsfWriter
 	record message
 }
 
@@ -52,7 +57,7 @@ func (c *encoder) encode(line []byte) (_ message, _ time.Time, err error) {
 	}
 	c.event, c.record = event.Event{}, c.record[:0]
 	if err = jsonv2.Unmarshal(line, &c.event, lenient); err == nil && c.ocsf {
-		line, err = toOCSF(&c.event, line)
+		line, err = c.writer.write(&c.event, line)
 	}
 	if err != nil {
 		return nil, time.Time{}, err

@@ -75,6 +75,9 @@ func Start(options Options) *Exporter {
 	return x
 }
 
+// Delivered returns the position up to which the receiver has the log.
+func (x *Exporter) Delivered() activity.Position { return *x.delivered.Load() }
+
 // Saved returns the position from which a new Exporter would go on.
 func (x *Exporter) Saved() activity.Position { return *x.saved.Load() }
 

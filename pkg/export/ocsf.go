@@ -4,6 +4,7 @@
 package export
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -29,12 +30,18 @@ func OCSF(e *event.Event) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return toOCSF(e, line)
+	return new(ocsfWriter).write(e, line)
 }
 
-// toOCSF takes both the event and its line, which may have fields that are newer than this program.
-func toOCSF(e *event.Event, line []byte) ([]byte, error) {
-	o := &ocsfEvent{
+// An ocsfWriter uses its memory again for each event.
+type ocsfWriter struct {
+	event ocsfEvent
+	text  bytes.Buffer
+}
+
+// write takes both the event and its line, which may have fields that are newer than this program.
+func (w *ocsfWriter) write(e *event.Event, line []byte) ([]byte, error) {
+	w.event = ocsfEvent{
 		Time:     e.Time.UnixMilli(),
 		Count:    min(e.Occurrences(), math.MaxInt32),
 		Message:  activity.Inert(string(e.Decision) + " " + string(e.Operation) + " " + e.Resource + ": " + string(e.Reason)),
@@ -46,15 +53,18 @@ func toOCSF(e *event.Event, line []byte) ([]byte, error) {
 
 		StatusCode: string(e.Reason), StatusDetail: e.Outcome,
 	}
-	o.judge(e)
-	o.classify(e)
-	text, err := jsonv2.Marshal(o, lenient)
-	if err != nil {
+	w.event.judge(e)
+	w.event.classify(e)
+	w.text.Reset()
+	if err := jsonv2.MarshalWrite(&w.text, &w.event, lenient); err != nil {
 		return nil, err
 	}
-	// The line is valid JSON already, and checking it again would double the cost.
-	text = append(append(text[:len(text)-1], `,"unmapped":`...), line...)
-	return escapeInvisible(append(text, '}')), nil
+	// The line is known to be valid JSON, so it goes in unread, before the last brace.
+	w.text.Truncate(w.text.Len() - 1)
+	w.text.WriteString(`,"unmapped":`)
+	w.text.Write(line)
+	w.text.WriteByte('}')
+	return escapeInvisible(w.text.Bytes()), nil
 }
 
 func metadataOf(e *event.Event) metadata {
@@ -72,7 +82,7 @@ func metadataOf(e *event.Event) metadata {
 func actorOf(e *event.Event) actor {
 	a := actor{User: userOf(e.Principal), AppName: cmp.Or(e.Actor, "papd"), Session: session{UID: e.Task, CredentialUID: e.Delegation}}
 	// A person who acts on a result need not be the one whose task stored it.
-	if e.Component == event.Engine && (e.Task == "" || strings.HasPrefix(e.Resource, "result:")) && strings.HasPrefix(e.Actor, "user:") {
+	if e.Component == event.Engine && strings.HasPrefix(e.Resource, "result:") {
 		a.User, a.AppName = userOf(e.Actor), "papd"
 	}
 	if e.Process.PID != 0 {
