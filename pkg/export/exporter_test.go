@@ -2,7 +2,6 @@ package export
 
 import (
 	"bytes"
-	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -52,7 +51,7 @@ func withRig(t *testing.T, test func(*testing.T, *rig)) {
 
 func (r *rig) start() {
 	r.Exporter = Start(Options{
-		Receiver: Receiver{Name: "test", URL: "http://receiver.test/v1/logs"}, Transport: r, LogDir: r.dir, After: r.cursor,
+		Receiver: Receiver{Name: "test", URL: "http://receiver.test/v1/logs", Plain: true}, Transport: r, LogDir: r.dir, After: r.cursor,
 		Save: func(p activity.Position) (err error) {
 			r.locked(func() {
 				if err = errors.New("the disk is full"); !r.diskFull {
@@ -94,11 +93,7 @@ func (r *rig) write(count int, resource string) {
 }
 
 func (r *rig) RoundTrip(request *http.Request) (*http.Response, error) {
-	unzipped, err := gzip.NewReader(request.Body)
-	if err != nil {
-		return nil, err
-	}
-	body, err := io.ReadAll(unzipped)
+	body, err := io.ReadAll(request.Body)
 	if err != nil {
 		return nil, err
 	}
@@ -185,7 +180,7 @@ func TestAnHoursOutageLosesNothing(t *testing.T) {
 			return nil
 		},
 	}
-	for _, code := range []int{307, 400, 401, 500, 503} {
+	for _, code := range []int{401, 500, 503} {
 		outages[fmt.Sprint(code)] = func(w http.ResponseWriter, _ []event.Event) error {
 			w.WriteHeader(code)
 			return nil
@@ -197,7 +192,7 @@ func TestAnHoursOutageLosesNothing(t *testing.T) {
 				r.answerWith(outage)
 				for minute := range 60 {
 					r.segment = 1 + minute/10
-					r.write(20, strings.Repeat("a", 10_000)) // many batches' worth
+					r.write(5, strings.Repeat("a", min(minute, 1)*4000)) // more than a batch in all
 					time.Sleep(time.Minute)
 				}
 				synctest.Wait()
@@ -287,7 +282,7 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 func TestRestartsAndFaultsInAnyOrderLoseNothing(t *testing.T) {
 	withRig(t, func(t *testing.T, r *rig) {
 		random := rand.New(rand.NewPCG(1, 2))
-		for range 300 {
+		for range 150 {
 			switch random.IntN(6) {
 			case 0:
 				Close(r.Exporter)

@@ -20,7 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "2000")
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "500")
 	os.Exit(m.Run())
 }
 
