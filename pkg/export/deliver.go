@@ -94,10 +94,9 @@ func (x *Exporter) settle(ctx context.Context, b *batch, lone []record) error {
 
 // notice has nothing of the record but its number, lest it be refused for the same cause.
 func (x *Exporter) notice(seq uint64) ([]byte, error) {
-	line, err := json.Marshal(event.Event{
-		Schema: event.Schema, Time: time.Now().UTC(), Actor: "papd", Component: event.Engine, Operation: event.Lose,
-		Resource: "record:" + strconv.FormatUint(seq, 10), Decision: event.Deny, Reason: event.UpstreamFailed,
-	})
+	e := activity.DaemonEvent(event.Lose, "record:"+strconv.FormatUint(seq, 10), event.UpstreamFailed)
+	e.Schema, e.Time, e.Decision = event.Schema, time.Now().UTC(), event.Deny
+	line, err := json.Marshal(e)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ var (
 		event.Uninstall: {4, "Delete"}, event.Delete: {4, "Delete"},
 	}}
 	userAccess  = class{enum{3005, "User Access Management"}, identityCategory, map[event.Operation]enum{event.Transition: {2, "Revoke Privileges"}}}
-	logActivity = class{enum{1008, "Event Log Activity"}, "System Activity", nil}
+	logActivity = class{enum{1008, "Event Log Activity"}, "System Activity", map[event.Operation]enum{event.Prune: {2, "Delete"}, event.Gap: {8, "Restart"}}}
 )
 
 // httpMethods are those that OCSF and OpenTelemetry know, each at its activity's id less one.
@@ -50,9 +50,11 @@ var httpMethods = []string{"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST"
 // classify gives the event its class, and the attributes that only that class has.
 func (o *ocsfEvent) classify(e *event.Event) {
 	switch {
-	case isLoss(e):
+	case isLoss(e) || e.Operation == event.Prune:
 		o.setClass(&logActivity, e)
-		o.LogName = logName
+		if o.LogName = logName; !e.Gap.From.IsZero() {
+			o.StartTime, o.EndTime = e.Gap.From.UnixMilli(), e.Gap.To.UnixMilli()
+		}
 	case e.Operation == event.Start || e.Operation == event.Readopt || e.Operation == event.End:
 		o.setClass(&authentication, e)
 		o.User, o.Session, o.Service = subjectOf(e), &o.Actor.Session, &named{Name: "papd"}
@@ -164,6 +166,10 @@ func (o *ocsfEvent) asEntity(e *event.Event) {
 	switch e.Operation {
 	case event.Install, event.Uninstall:
 		o.Entity = &entity{Name: e.Template, TypeID: 5, Type: "Policy", Version: e.Policy}
+		if e.Reason == event.Changed {
+			o.setActivity(enum{3, "Update"})
+			o.EntityResult, o.Entity.Version = new(*o.Entity), e.PreviousPolicy
+		}
 	case event.Input:
 		o.Entity.Name, o.Entity.Type = e.Resource, "input"
 	}

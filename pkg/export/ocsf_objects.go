@@ -12,6 +12,8 @@ type enum struct {
 // objects are invalid when they are empty, so the empty ones are left out.
 type ocsfEvent struct {
 	Time         int64  `json:"time"`
+	StartTime    int64  `json:"start_time,omitzero"`
+	EndTime      int64  `json:"end_time,omitzero"`
 	ClassUID     int    `json:"class_uid"`
 	ClassName    string `json:"class_name"`
 	CategoryUID  int    `json:"category_uid"`
@@ -57,6 +59,7 @@ type ocsfEvent struct {
 	Service      *named        `json:"service,omitzero"`
 	Privileges   []string      `json:"privileges,omitzero"`
 	Entity       *entity       `json:"entity,omitzero"`
+	EntityResult *entity       `json:"entity_result,omitzero"`
 	Comment      string        `json:"comment,omitzero"`
 	App          *named        `json:"app,omitzero"`
 	LogName      string        `json:"log_name,omitzero"`

@@ -116,10 +116,15 @@ func TestOCSFPlaces(t *testing.T) {
 		`"component":"engine","operation":"input","resource":"/in/a:b"`: `type_uid=300402; entity.name=/in/a:b; entity.type=input`,
 		`"component":"engine","operation":"install","resource":"template:job","task":""`: `
 			type_uid=300401; entity.name=job; entity.type_id=5; entity.version=sha256:ab; actor.user.name=alice; actor.session=`,
+		`"component":"engine","operation":"install","reason":"changed","previous_policy":"sha256:01"`: `
+			type_uid=300403; entity.version=sha256:01; entity_result.version=sha256:ab`,
+		`"component":"engine","operation":"prune","resource":"log"`:                        `type_uid=100802; action_id=1`,
 		`"component":"engine","operation":"uninstall","resource":"template:job","task":""`: `type_uid=300404`,
 		`"component":"engine","operation":"lose","decision":"deny","reason":"overflow","count":5000000000,"seq":5000000000`: `
 			type_uid=100899; activity_name=lose; log_name=papd.activity; action_id=3; is_alert=true; count=2147483647; metadata.sequence=; unmapped.count=5000000000`,
-		`"component":"engine","operation":"gap","task":"","template":"","principal":"","actor":"","policy":""`: `type_uid=100899; actor=map[app_name:papd]; policy=`,
+		`"component":"engine","operation":"gap","task":"","template":"","principal":"","actor":"","policy":"",` +
+			`"gap":{"from":"2033-05-18T03:33:00Z","to":"2033-05-18T03:33:20Z"}`: `
+			type_uid=100808; actor=map[app_name:papd]; policy=; start_time=1999999980000; end_time=2000000000000`,
 	} {
 		var e event.Event
 		if err := json.Unmarshal([]byte(sample+fields+"}"), &e); err != nil {
@@ -143,10 +148,10 @@ func anyEvent(t *rapid.T) *event.Event {
 	return &event.Event{
 		Schema: text(event.Schema), Time: time.Unix(int64(uint32(number())), 0).UTC(), Task: text("t1"), Template: text("job"), Policy: text("ab"),
 		Principal: text("user:alice user:"), Actor: text("sh user:bob user:"), Component: event.Component(text("network dns harness engine ratchet broker")),
-		Operation: event.Operation(text("connect send accept socket close resolve transition start readopt end lose install uninstall gap " +
+		Operation: event.Operation(text("connect send accept socket close resolve transition start readopt end lose install uninstall gap prune " +
 			"read create update delete call store ask release launch input declassify")),
 		Resource: text("tls://a:443 tcp://[::1]:99999 udp://[ host:// listen:1/tcp ip-protocol:999 https:// http://a/%zz tool: result:1 :") + text(""),
-		Decision: event.Decision(text("allow deny hold")), Reason: event.Reason(text("granted would_deny ratcheted quiet")),
+		Decision: event.Decision(text("allow deny hold")), Reason: event.Reason(text("granted would_deny ratcheted quiet changed")),
 		Host: text("a.example 192.0.2.1"), Address: text("192.0.2.1 fe80::1%eth0 192.0.2.1:80"), Capability: text("web"), Server: text("s"),
 		Process: event.Process{PID: uint32(number()), Name: text("curl")}, Bytes: event.Bytes{Sent: number()}, Count: number(), Seq: number(),
 		Labels: rapid.SliceOfN(rapid.String(), 0, 2).Draw(t, "labels"), Removed: rapid.SliceOfN(rapid.String(), 0, 2).Draw(t, "removed"),
