@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/event"
@@ -42,25 +43,28 @@ func (b *batch) add(logRecord message, at time.Time, next activity.Position) {
 	b.records = append(b.records, record{start, len(b.encoded), at, next})
 }
 
+// lenient takes any text that the log can hold.
+var lenient = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
 // An encoder turns lines of the log into LogRecords.
 type encoder struct {
-	ocsf   bool
-	event  event.Event
-	writer ocsfWriter
-	record message
+	asOCSF     bool
+	event      event.Event
+	translator ocsf
+	record     message
 }
 
 // encode returns a line's record, which is good until the next call, and its time.
-func (c *encoder) encode(line []byte) (_ message, _ time.Time, err error) {
+func (c *encoder) encode(line []byte) (message, time.Time, error) {
 	if !utf8.Valid(line) { // papd wrote no such line, but a receiver would refuse its whole batch
 		line = bytes.ToValidUTF8(line, []byte("\ufffd"))
 	}
 	c.event, c.record = event.Event{}, c.record[:0]
-	if err = jsonv2.Unmarshal(line, &c.event, lenient); err == nil && c.ocsf {
-		line, err = c.writer.write(&c.event, line)
-	}
-	if err != nil {
+	if err := jsonv2.Unmarshal(line, &c.event, lenient); err != nil {
 		return nil, time.Time{}, err
+	}
+	if c.asOCSF {
+		line = c.translator.translate(&c.event, line)
 	}
 	c.record.logRecord(&c.event, line)
 	return c.record, c.event.Time, nil

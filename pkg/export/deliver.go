@@ -100,7 +100,7 @@ func (x *Exporter) notice(seq uint64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	logRecord, at, err := (&encoder{ocsf: x.options.OCSF}).encode(line)
+	logRecord, at, err := (&encoder{asOCSF: x.options.OCSF}).encode(line)
 	var b batch
 	b.add(logRecord, at, activity.Position{})
 	return b.encoded, err

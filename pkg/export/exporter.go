@@ -125,7 +125,7 @@ func (x *Exporter) pause(d time.Duration) bool {
 // read follows the log until Close, and then reads to its end.
 func (x *Exporter) read(ctx context.Context) {
 	defer close(x.full)
-	at, encoder := x.options.After, encoder{ocsf: x.options.OCSF}
+	at, encoder := x.options.After, encoder{asOCSF: x.options.OCSF}
 	each := func(line []byte, next activity.Position) error {
 		if at.Seq > 0 && next.Seq > at.Seq+1 { // Tail skips what is corrupt
 			x.miss(next.Seq - at.Seq - 1)

@@ -4,25 +4,15 @@
 package export
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
-	"fmt"
 	"math"
 	"strconv"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
-
-	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/event"
 )
-
-// lenient takes any text that the log can hold.
-var lenient = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
 // OCSF returns an event as one line of OCSF JSON, with no newline.
 func OCSF(e *event.Event) ([]byte, error) {
@@ -30,76 +20,124 @@ func OCSF(e *event.Event) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return new(ocsfWriter).write(e, line)
+	return new(ocsf).translate(e, line), nil
 }
 
-// An ocsfWriter uses its memory again for each event.
-type ocsfWriter struct {
-	event ocsfEvent
-	text  bytes.Buffer
+// An ocsf writes events as OCSF, each over the last.
+type ocsf struct {
+	document
+	e *event.Event
 }
 
-// write takes both the event and its line, which may have fields that are newer than this program.
-func (w *ocsfWriter) write(e *event.Event, line []byte) ([]byte, error) {
-	w.event = ocsfEvent{
-		Time:     e.Time.UnixMilli(),
-		Count:    min(e.Occurrences(), math.MaxInt32),
-		Message:  activity.Inert(string(e.Decision) + " " + string(e.Operation) + " " + e.Resource + ": " + string(e.Reason)),
-		Metadata: metadataOf(e),
-		Device:   device{Hostname: hostname(), Type: "Unknown"},
-		Actor:    actorOf(e),
-		Policy:   named{Name: e.Template, UID: e.Policy},
-		Rule:     named{Name: e.Capability},
-
-		StatusCode: string(e.Reason), StatusDetail: e.Outcome,
-	}
-	w.event.judge(e)
-	w.event.classify(e)
-	w.text.Reset()
-	if err := jsonv2.MarshalWrite(&w.text, &w.event, lenient); err != nil {
-		return nil, err
-	}
-	// The line is known to be valid JSON, so it goes in unread, before the last brace.
-	w.text.Truncate(w.text.Len() - 1)
-	w.text.WriteString(`,"unmapped":`)
-	w.text.Write(line)
-	w.text.WriteByte('}')
-	return escapeInvisible(w.text.Bytes()), nil
+// translate takes both the event and its line, which may have fields that are newer than this program.
+func (o *ocsf) translate(e *event.Event, line []byte) []byte {
+	o.document, o.e = append(o.document[:0], '{'), e
+	o.number("time", e.Time.UnixMilli())
+	o.text("message", activity.Inert(string(e.Decision)+" "+string(e.Operation)+" "+e.Resource+": "+string(e.Reason)))
+	o.number("count", int64(min(e.Occurrences(), math.MaxInt32))) // OCSF's integers have 32 bits
+	class := o.classify()
+	o.judge()
+	o.actor()
+	o.named("policy", e.Template, e.Policy)
+	o.named("firewall_rule", e.Capability, "")
+	o.object("device", func() {
+		o.text("hostname", hostname())
+		o.enum("type", unknown)
+	})
+	o.metadata(class.traced && e.TraceID != "")
+	o.key("unmapped")
+	o.document = escapeInvisible(append(append(o.document, line...), '}'))
+	return o.document
 }
 
-func metadataOf(e *event.Event) metadata {
-	m := metadata{
-		Version: "1.8.0", Product: product{Name: "papd", Vendor: "papd", Feature: named{Name: string(e.Component)}},
-		Profiles: []string{"security_control", "host"}, LogName: logName, LogVersion: e.Schema,
-		UID: uidOf(e), EventCode: string(e.Operation), CorrelationUID: cmp.Or(e.Graph, e.Task), TenantUID: e.Tenant, Labels: e.Labels,
-	}
-	if e.Seq <= math.MaxInt32 { // OCSF's integers have 32 bits
-		m.Sequence = e.Seq
-	}
-	return m
+// An enum is one value of an enumeration.
+type enum struct {
+	id   int64
+	name string
 }
 
-func actorOf(e *event.Event) actor {
-	a := actor{User: userOf(e.Principal), AppName: cmp.Or(e.Actor, "papd"), Session: session{UID: e.Task, CredentialUID: e.Delegation}}
+var unknown = enum{0, "Unknown"}
+
+func (o *ocsf) enum(key string, value enum) {
+	o.number(key+"_id", value.id)
+	o.text(key, value.name)
+}
+
+// named writes an object of which papd knows only a name or an id.
+func (o *ocsf) named(key, name, uid string) {
+	o.object(key, func() {
+		o.text("name", name)
+		o.text("uid", uid)
+	})
+}
+
+func (o *ocsf) user(principal string) { o.named("user", nameOf(principal), principal) }
+
+func (o *ocsf) session() {
+	o.object("session", func() {
+		o.text("uid", o.e.Task)
+		o.text("credential_uid", o.e.Delegation)
+	})
+}
+
+func (o *ocsf) actor() {
+	e := o.e
+	person, agent := e.Principal, e.Actor
 	// A person who acts on a result need not be the one whose task stored it.
 	if e.Component == event.Engine && strings.HasPrefix(e.Resource, "result:") {
-		a.User, a.AppName = userOf(e.Actor), "papd"
+		person, agent = e.Actor, ""
 	}
-	if e.Process.PID != 0 {
-		a.Process = e.Process
-	}
-	return a
+	o.object("actor", func() {
+		o.user(person)
+		o.text("app_name", cmp.Or(agent, "papd"))
+		o.session()
+		if e.Process.PID != 0 {
+			o.object("process", func() {
+				o.number("pid", int64(e.Process.PID))
+				o.text("name", e.Process.Name)
+			})
+		}
+	})
 }
 
-func userOf(principal string) named { return named{Name: nameOf(principal), UID: principal} }
+func (o *ocsf) metadata(traced bool) {
+	e, profiles := o.e, []string{"security_control", "host", "trace"}
+	if traced {
+		o.named("trace", "", e.TraceID) // for a span, OCSF wants times that only the agent knows
+	} else {
+		profiles = profiles[:2]
+	}
+	o.object("metadata", func() {
+		o.text("version", "1.8.0")
+		o.list("profiles", profiles)
+		o.object("product", func() {
+			o.text("name", "papd")
+			o.text("vendor_name", "papd")
+			o.named("feature", string(e.Component), "")
+		})
+		o.text("log_name", logName)
+		o.text("log_version", e.Schema)
+		o.text("uid", uidOf(e))
+		if e.Seq <= math.MaxInt32 {
+			o.positive("sequence", int64(e.Seq))
+		}
+		o.text("event_code", string(e.Operation))
+		o.text("correlation_uid", cmp.Or(e.Graph, e.Task))
+		o.text("tenant_uid", e.Tenant)
+		if len(e.Labels) > 0 {
+			o.list("labels", e.Labels)
+		}
+	})
+}
 
-// judge fills in what papd did, as the security_control profile words it.
-func (o *ocsfEvent) judge(e *event.Event) {
-	action, disposition, status := enum{0, "Unknown"}, enum{0, "Unknown"}, enum{0, "Unknown"}
+// judge writes what papd did, as the security_control profile words it.
+func (o *ocsf) judge() {
+	e := o.e
+	action, disposition, status := unknown, unknown, unknown
 	allowed, modified := enum{1, "Allowed"}, enum{4, "Modified"}
 	success, failure := enum{1, "Success"}, enum{2, "Failure"}
 	switch {
-	case isLoss(e): // the log calls it a denial, but nothing was denied
+	case isLoss(e): // whatever its decision, nothing was decided
 		action, disposition, status = enum{3, "Observed"}, enum{27, "Error"}, failure
 	case e.Decision == event.Deny:
 		action, disposition, status = enum{2, "Denied"}, enum{2, "Blocked"}, failure
@@ -108,41 +146,23 @@ func (o *ocsfEvent) judge(e *event.Event) {
 	case e.Decision != event.Allow:
 	case e.Operation == event.Transition:
 		action, disposition, status = modified, enum{24, "Access Revoked"}, success
-	case e.Reason == event.WouldDeny:
-		action, disposition, status = allowed, enum{15, "Detected"}, success
-	case e.Outcome == "error" || e.HTTP.Status >= 400:
-		action, disposition, status = allowed, allowed, failure
-	case e.Approval != "":
-		action, disposition, status = allowed, enum{8, "Approved"}, success
 	default:
 		action, disposition, status = allowed, allowed, success
+		if e.Reason == event.WouldDeny {
+			disposition = enum{15, "Detected"}
+		} else if e.Approval != "" {
+			disposition = enum{8, "Approved"}
+		}
+		if e.Outcome == "error" || e.HTTP.Status >= 400 {
+			status = failure
+		}
 	}
-	o.ActionID, o.Action = action.id, action.name
-	o.DispositionID, o.Disposition = disposition.id, disposition.name
-	o.StatusID, o.Status = status.id, status.name
+	o.enum("action", action)
+	o.enum("disposition", disposition)
+	o.enum("status", status)
+	o.text("status_code", string(e.Reason))
+	o.text("status_detail", e.Outcome)
 	severity := severityOf(e)
-	o.SeverityID, o.Severity, o.IsAlert = severity.ocsf.id, severity.ocsf.name, severity == alarming
-}
-
-// escapeInvisible escapes what JSON leaves alone but a terminal acts on, as the log does.
-func escapeInvisible(text []byte) []byte {
-	plain := 0
-	for plain < len(text) && text[plain] <= '~' {
-		plain++
-	}
-	if plain == len(text) {
-		return text
-	}
-	rest := string(text[plain:])
-	text = text[:plain]
-	for _, r := range rest {
-		if strconv.IsPrint(r) {
-			text = utf8.AppendRune(text, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			text = fmt.Appendf(text, `\u%04x`, unit)
-		}
-	}
-	return text
+	o.enum("severity", severity.ocsf)
+	o.raw("is_alert", strconv.FormatBool(severity == alarming))
 }

@@ -13,6 +13,7 @@ import (
 type class struct {
 	enum
 	category   string
+	traced     bool // it takes the trace profile
 	activities map[event.Operation]enum
 }
 
@@ -24,153 +25,191 @@ const (
 )
 
 var (
-	networkActivity = class{enum{4001, "Network Activity"}, networkCategory, map[event.Operation]enum{
+	networkActivity = class{enum{4001, "Network Activity"}, networkCategory, false, map[event.Operation]enum{
 		event.Connect: {1, "Open"}, event.Accept: {1, "Open"}, event.Close: {3, "Reset"}, event.Send: {6, "Traffic"},
 	}}
-	httpActivity = class{enum{4002, "HTTP Activity"}, networkCategory, nil} // see httpMethods
-	dnsActivity  = class{enum{4003, "DNS Activity"}, networkCategory, map[event.Operation]enum{event.Resolve: {1, "Query"}}}
-	apiActivity  = class{enum{6003, "API Activity"}, applicationCategory, map[event.Operation]enum{
+	httpActivity = class{enum{4002, "HTTP Activity"}, networkCategory, true, nil} // see httpMethods
+	dnsActivity  = class{enum{4003, "DNS Activity"}, networkCategory, false, map[event.Operation]enum{event.Resolve: {1, "Query"}}}
+	apiActivity  = class{enum{6003, "API Activity"}, applicationCategory, true, map[event.Operation]enum{
 		event.Create: {1, "Create"}, event.Store: {1, "Create"}, event.Read: {2, "Read"}, event.Update: {3, "Update"}, event.Delete: {4, "Delete"},
 	}}
-	lifecycle      = class{enum{6002, "Application Lifecycle"}, applicationCategory, map[event.Operation]enum{event.Launch: {3, "Start"}}}
-	authentication = class{enum{3002, "Authentication"}, identityCategory, map[event.Operation]enum{
+	lifecycle      = class{enum{6002, "Application Lifecycle"}, applicationCategory, false, map[event.Operation]enum{event.Launch: {3, "Start"}}}
+	authentication = class{enum{3002, "Authentication"}, identityCategory, false, map[event.Operation]enum{
 		event.Start: {1, "Logon"}, event.End: {2, "Logoff"},
 	}}
-	entityManagement = class{enum{3004, "Entity Management"}, identityCategory, map[event.Operation]enum{
+	entityManagement = class{enum{3004, "Entity Management"}, identityCategory, false, map[event.Operation]enum{
 		event.Install: {1, "Create"}, event.Input: {2, "Read"}, event.Declassify: {3, "Update"},
 		event.Uninstall: {4, "Delete"}, event.Delete: {4, "Delete"},
 	}}
-	userAccess  = class{enum{3005, "User Access Management"}, identityCategory, map[event.Operation]enum{event.Transition: {2, "Revoke Privileges"}}}
-	logActivity = class{enum{1008, "Event Log Activity"}, "System Activity", map[event.Operation]enum{event.Prune: {2, "Delete"}, event.Gap: {8, "Restart"}}}
+	userAccess  = class{enum{3005, "User Access Management"}, identityCategory, false, map[event.Operation]enum{event.Transition: {2, "Revoke Privileges"}}}
+	logActivity = class{enum{1008, "Event Log Activity"}, "System Activity", false, map[event.Operation]enum{event.Prune: {2, "Delete"}, event.Gap: {8, "Restart"}}}
 )
 
 // httpMethods are those that OCSF and OpenTelemetry know, each at its activity's id less one.
 var httpMethods = []string{"CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "POST", "PUT", "TRACE", "PATCH"}
 
-// classify gives the event its class, and the attributes that only that class has.
-func (o *ocsfEvent) classify(e *event.Event) {
-	switch {
+// classify writes the event's class and activity, and the attributes that only that class has.
+func (o *ocsf) classify() *class {
+	var c *class
+	var activity enum // if it does not follow from the operation
+	switch e := o.e; {
 	case isLoss(e) || e.Operation == event.Prune:
-		o.setClass(&logActivity, e)
-		if o.LogName = logName; !e.Gap.From.IsZero() {
-			o.StartTime, o.EndTime = e.Gap.From.UnixMilli(), e.Gap.To.UnixMilli()
-		}
+		c = &logActivity
+		o.text("log_name", logName)
+		o.positive("start_time", e.Gap.From.UnixMilli())
+		o.positive("end_time", e.Gap.To.UnixMilli())
 	case e.Operation == event.Start || e.Operation == event.Readopt || e.Operation == event.End:
-		o.setClass(&authentication, e)
-		o.User, o.Session, o.Service = subjectOf(e), &o.Actor.Session, &named{Name: "papd"}
+		c = &authentication
+		o.user(cmp.Or(e.Principal, "unknown"))
+		o.session()
+		o.named("service", "papd", "")
 	case e.Operation == event.Transition:
-		o.setClass(&userAccess, e)
-		o.User, o.Privileges = subjectOf(e), append([]string{}, e.Removed...)
-		o.Resources = []resource{{Name: e.Task, Type: "task"}}
+		c = &userAccess
+		o.user(cmp.Or(e.Principal, "unknown"))
+		o.list("privileges", e.Removed)
+		o.resources("task", e.Task)
 	case e.Operation == event.Launch:
-		o.setClass(&lifecycle, e)
-		o.App = &named{Name: cmp.Or(e.Resource, "unknown")}
+		c = &lifecycle
+		o.named("app", cmp.Or(e.Resource, "unknown"), "")
 	case isHTTP(e):
-		o.asHTTP(e)
+		c, activity = &httpActivity, o.request()
 	case e.Component == event.Network:
-		o.asTraffic(e)
+		c = &networkActivity
+		if o.flow(peerOf(e)); e.Decision == event.Deny && e.Operation != event.Close {
+			activity = enum{5, "Refuse"}
+		}
 	case e.Component == event.DNS:
-		o.setClass(&dnsActivity, e)
-		o.Source, o.Query = taskEndpoint(e), &dnsQuery{e.Resource}
+		c = &dnsActivity
+		o.taskEndpoint("src_endpoint", 0)
+		o.object("query", func() { o.required("hostname", e.Resource) })
 	case e.Component == event.Engine || e.Component == event.Ratchet:
-		o.asEntity(e)
+		c, activity = &entityManagement, o.entity()
 	default:
-		o.asCall(e)
+		c = &apiActivity
+		o.call()
 	}
+	o.typed(c, cmp.Or(activity, c.activities[o.e.Operation], enum{otherID, cmp.Or(string(o.e.Operation), "Other")}))
+	return c
 }
 
-func (o *ocsfEvent) setClass(c *class, e *event.Event) {
-	o.ClassUID, o.ClassName, o.CategoryUID, o.CategoryName = c.id, c.name, c.id/1000, c.category
-	o.setActivity(cmp.Or(c.activities[e.Operation], enum{otherID, cmp.Or(string(e.Operation), "Other")}))
-}
-
-func (o *ocsfEvent) setActivity(activity enum) {
-	o.ActivityID, o.ActivityName = activity.id, activity.name
+func (o *ocsf) typed(c *class, activity enum) {
+	o.number("class_uid", c.id)
+	o.text("class_name", c.name)
+	o.number("category_uid", c.id/1000)
+	o.text("category_name", c.category)
+	o.number("activity_id", activity.id)
+	o.text("activity_name", activity.name)
 	if activity.id == otherID {
 		activity.name = "Other"
 	}
-	o.TypeUID, o.TypeName = o.ClassUID*100+activity.id, o.ClassName+": "+activity.name
+	o.number("type_uid", c.id*100+activity.id)
+	o.text("type_name", c.name+": "+activity.name)
 }
 
-// subjectOf is for the classes that must have a user.
-func subjectOf(e *event.Event) *named { return new(userOf(cmp.Or(e.Principal, "unknown"))) }
-
-func taskEndpoint(e *event.Event) *endpoint {
-	return &endpoint{Hostname: hostname(), Instance: e.Task}
+func (o *ocsf) resources(kind, name string) {
+	o.raw("resources", "[{")
+	o.required("name", name)
+	o.text("type", kind)
+	o.document = append(o.document, "}]"...)
 }
 
-func (o *ocsfEvent) asTraffic(e *event.Event) {
-	o.setClass(&networkActivity, e)
-	if e.Decision == event.Deny && e.Operation != event.Close {
-		o.setActivity(enum{5, "Refuse"})
+func (o *ocsf) taskEndpoint(key string, port uint16) {
+	o.object(key, func() {
+		o.text("hostname", hostname())
+		o.text("instance_uid", o.e.Task)
+		o.positive("port", int64(port))
+	})
+}
+
+func (o *ocsf) flow(p peer) {
+	near, far, direction := "src_endpoint", "dst_endpoint", enum{2, "Outbound"}
+	if o.e.Operation == event.Accept {
+		near, far, direction = far, near, enum{1, "Inbound"}
 	}
-	o.setFlow(e, peerOf(e))
-}
-
-func (o *ocsfEvent) setFlow(e *event.Event, p peer) {
-	o.Source, o.AppProtocol = taskEndpoint(e), p.scheme
-	o.Connection = &connection{DirectionID: 2, Direction: "Outbound", Protocol: p.transport, Number: p.protocol}
+	o.taskEndpoint(near, p.localPort)
 	if p.name != "" || p.ip != "" {
-		o.Destination = &endpoint{Hostname: p.name, IP: p.ip, Port: p.port}
+		o.object(far, func() {
+			o.text("hostname", p.name)
+			o.text("ip", p.ip)
+			o.positive("port", int64(p.port))
+		})
 	}
-	if e.Operation == event.Accept {
-		o.Source, o.Destination = o.Destination, o.Source
-		o.Destination.Port, o.Connection.DirectionID, o.Connection.Direction = p.localPort, 1, "Inbound"
-	}
-	if e.Bytes != (event.Bytes{}) {
-		o.Traffic = &traffic{Out: signed(e.Bytes.Sent), In: signed(e.Bytes.Received)}
-	}
+	o.object("connection_info", func() {
+		o.enum("direction", direction)
+		o.text("protocol_name", p.transport)
+		o.positive("protocol_num", int64(p.protocol))
+	})
+	o.text("app_protocol_name", p.scheme)
+	o.object("traffic", func() {
+		o.positive("bytes_out", signed(o.e.Bytes.Sent))
+		o.positive("bytes_in", signed(o.e.Bytes.Received))
+	})
 }
 
-func (o *ocsfEvent) asHTTP(e *event.Event) {
-	o.setClass(&httpActivity, e)
-	p := peerOf(e)
-	o.setFlow(e, p)
-	o.HTTPRequest = &httpRequest{UID: e.Request, UserAgent: e.Client.Agent, URL: httpURL{
-		Text: e.Resource, Scheme: p.scheme, Hostname: cmp.Or(p.name, p.ip), Port: p.port, Path: e.HTTP.Path,
-	}}
-	if at := slices.Index(httpMethods, e.HTTP.Method); at >= 0 {
-		o.HTTPRequest.Method = e.HTTP.Method
-		o.setActivity(enum{at + 1, e.HTTP.Method[:1] + strings.ToLower(e.HTTP.Method[1:])})
-	} else if e.HTTP.Method != "" {
-		o.setActivity(enum{otherID, e.HTTP.Method})
-	}
-	if e.HTTP.Status != 0 {
-		o.HTTPResponse = &httpResponse{e.HTTP.Status}
-	}
-	o.setTrace(e)
-}
-
-func (o *ocsfEvent) asCall(e *event.Event) {
-	o.setClass(&apiActivity, e)
-	kind, name := splitResource(e.Resource)
-	o.Source, o.Resources = taskEndpoint(e), []resource{{Name: name, Type: kind}}
-	o.API = &api{Operation: name, Service: named{Name: e.Server}, Request: named{UID: e.Request}}
-	if e.Client.Agent != "" {
-		o.HTTPRequest = &httpRequest{UserAgent: e.Client.Agent}
-	}
-	o.setTrace(e)
-}
-
-// setTrace leaves out the span, for which OCSF wants times that only the agent knows.
-func (o *ocsfEvent) setTrace(e *event.Event) {
-	if e.TraceID != "" {
-		o.Trace, o.Metadata.Profiles = &named{UID: e.TraceID}, append(o.Metadata.Profiles, "trace")
-	}
-}
-
-func (o *ocsfEvent) asEntity(e *event.Event) {
-	o.setClass(&entityManagement, e)
-	kind, name := splitResource(e.Resource)
-	o.Entity, o.Comment = &entity{Name: name, TypeID: otherID, Type: cmp.Or(kind, "Other"), Owner: userOf(e.Principal)}, e.Evidence
-	switch e.Operation {
-	case event.Install, event.Uninstall:
-		o.Entity = &entity{Name: e.Template, TypeID: 5, Type: "Policy", Version: e.Policy}
-		if e.Reason == event.Changed {
-			o.setActivity(enum{3, "Update"})
-			o.EntityResult, o.Entity.Version = new(*o.Entity), e.PreviousPolicy
+func (o *ocsf) request() (activity enum) {
+	e, p := o.e, peerOf(o.e)
+	o.flow(p)
+	o.object("http_request", func() {
+		if method, at := e.HTTP.Method, slices.Index(httpMethods, e.HTTP.Method); at >= 0 {
+			o.text("http_method", method)
+			activity = enum{int64(at) + 1, method[:1] + strings.ToLower(method[1:])}
+		} else if method != "" {
+			activity = enum{otherID, method}
 		}
-	case event.Input:
-		o.Entity.Name, o.Entity.Type = e.Resource, "input"
+		o.object("url", func() {
+			o.required("url_string", e.Resource)
+			o.text("scheme", p.scheme)
+			o.text("hostname", cmp.Or(p.name, p.ip))
+			o.positive("port", int64(p.port))
+			o.text("path", e.HTTP.Path)
+		})
+		o.text("uid", e.Request)
+		o.text("user_agent", e.Client.Agent)
+	})
+	o.object("http_response", func() { o.positive("code", int64(e.HTTP.Status)) })
+	return activity
+}
+
+func (o *ocsf) call() {
+	kind, name := splitResource(o.e.Resource)
+	o.taskEndpoint("src_endpoint", 0)
+	o.resources(kind, name)
+	o.object("api", func() {
+		o.required("operation", name)
+		o.named("service", o.e.Server, "")
+		o.named("request", "", o.e.Request)
+	})
+	o.object("http_request", func() { o.text("user_agent", o.e.Client.Agent) })
+}
+
+func (o *ocsf) entity() (activity enum) {
+	e := o.e
+	o.text("comment", e.Evidence)
+	switch {
+	case e.Operation == event.Install && e.Reason == event.Changed:
+		o.template("entity", e.PreviousPolicy)
+		o.template("entity_result", e.Policy)
+		return enum{3, "Update"}
+	case e.Operation == event.Install || e.Operation == event.Uninstall:
+		o.template("entity", e.Policy)
+	default:
+		kind, name := splitResource(e.Resource)
+		if e.Operation == event.Input { // its name is a path
+			kind, name = "input", e.Resource
+		}
+		o.object("entity", func() {
+			o.required("name", name)
+			o.enum("type", enum{otherID, cmp.Or(kind, "Other")})
+			o.user(e.Principal)
+		})
 	}
+	return enum{}
+}
+
+func (o *ocsf) template(key, digest string) {
+	o.object(key, func() {
+		o.required("name", o.e.Template)
+		o.enum("type", enum{5, "Policy"})
+		o.text("version", digest)
+	})
 }

@@ -185,7 +185,7 @@ func TestAnyEventIsWholeValidAndInert(t *testing.T) {
 		}
 		for path, value := range got {
 			_, notIP := netip.ParseAddr(value)
-			if value == "map[]" && path != "session" && !strings.HasPrefix(path, "unmapped") || strings.HasSuffix(path, ".ip") && notIP != nil {
+			if value == "map[]" && !strings.HasPrefix(path, "unmapped") || strings.HasSuffix(path, ".ip") && notIP != nil {
 				t.Fatalf("%s is %s in %s", path, value, line)
 			}
 		}

@@ -88,7 +88,7 @@ func checkRecord(t fataler, c *encoder, line []byte) error {
 func TestAnyEventEncodes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		line, _ := json.Marshal(anyEvent(t))
-		if err := checkRecord(t, &encoder{ocsf: rapid.Bool().Draw(t, "ocsf")}, line); err != nil {
+		if err := checkRecord(t, &encoder{asOCSF: rapid.Bool().Draw(t, "ocsf")}, line); err != nil {
 			t.Fatal(err)
 		}
 	})
@@ -97,7 +97,7 @@ func TestAnyEventEncodes(t *testing.T) {
 func FuzzLine(f *testing.F) {
 	f.Add([]byte(sample+`"component":"network","resource":"tls://[::1]:443","host":"\ud800`+"\xff\"}"), true)
 	f.Add([]byte(sample+`"component":"harness","resource":"https://a/b","trace_id":"00","newer":[1]}`), false)
-	f.Fuzz(func(t *testing.T, line []byte, ocsf bool) { _ = checkRecord(t, &encoder{ocsf: ocsf}, line) })
+	f.Fuzz(func(t *testing.T, line []byte, ocsf bool) { _ = checkRecord(t, &encoder{asOCSF: ocsf}, line) })
 }
 
 func FuzzAnswer(f *testing.F) {
