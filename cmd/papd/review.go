@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/config"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/registry"
 	"github.com/papd/papd/pkg/review"
@@ -21,7 +22,7 @@ import (
 type reviewFlags struct {
 	output
 	dir, config, page, task string
-	since                   time.Duration
+	since                   time.Time
 	diff                    bool
 }
 
@@ -39,7 +40,7 @@ your runs, or for root everyone's. Root needs no daemon.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags := cmd.Flags()
-	flags.DurationVar(&f.since, "since", 0, "only the last `DURATION`, such as 168h")
+	sinceFlag(cmd, &f.since)
 	flags.BoolVar(&f.diff, "diff", false, "print the proposals as a patch to the template's file")
 	flags.StringVar(&f.page, "html", "", "also write the review as one page, to `FILE`")
 	flags.StringVar(&f.task, "task", "", "the task `ID` whose timeline the page shows")
@@ -50,22 +51,27 @@ your runs, or for root everyone's. Root needs no daemon.`,
 	return cmd
 }
 
+func sinceFlag(cmd *cobra.Command, since *time.Time) {
+	cmd.Flags().Func("since", "only the last `DURATION`, such as 10m or 7d", func(text string) error {
+		age := config.ParseAge(text)
+		if *since = time.Now().Add(-age); age <= 0 {
+			return errors.New("it is a duration back from now, such as 10m or 7d")
+		}
+		return nil
+	})
+}
+
 func (f *reviewFlags) run(cmd *cobra.Command, template string) error {
-	scope := review.Scope{OwnRuns: os.Geteuid() != 0}
-	switch {
-	case f.task != "" && f.page == "":
+	if f.task != "" && f.page == "" {
 		return errors.New("--task chooses the timeline of --html; for the terminal, use papd log --task")
-	case f.since < 0:
-		return errors.New("--since is a duration back from now, such as 168h")
-	case f.since > 0:
-		scope.Since = time.Now().Add(-f.since).UTC()
 	}
 	t, name, err := f.load(template)
 	if err != nil {
 		return err
 	}
-	evidence := review.New(name, t, scope)
-	if err := f.read(cmd, client.LogQuery{Since: scope.Since}, evidence.Add); err != nil {
+	evidence := review.New(name, t, review.Scope{Since: f.since.UTC(), OwnRuns: os.Geteuid() != 0})
+	// Given no filter at all, the log checks the syntax of each line, at thrice the cost of a review.
+	if err := f.read(cmd, client.LogQuery{Since: cmp.Or(f.since, time.Unix(1, 0))}, evidence.Add); err != nil {
 		return err
 	}
 	report := evidence.Report()

@@ -1,11 +1,11 @@
 package review
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 )
@@ -65,7 +65,7 @@ func (v *Review) classify(r *record, role role) denialKey {
 	kind, name, isCall := callOf(r)
 	to, hasRemedy := v.template.Remedy(string(r.resource), reason)
 	if string(r.component) == string(event.Harness) {
-		key.call, hasRemedy = reason, isCall && slices.Contains(ruleReasons, reason)
+		key.call, hasRemedy = reason, isCall && slices.Contains(ruleReasons, reason) && isPlain(name)
 	} else if hasRemedy = hasRemedy && (!r.is(event.Resolve) || to.Name == key.resource); hasRemedy {
 		key.resource = to.String() // a lookup is never of a URL, whatever a task spells
 	}
@@ -82,12 +82,15 @@ func (v *Review) classify(r *record, role role) denialKey {
 	case reason == event.PrivateAddress, reason == event.ForbiddenAddress, isInternal(to), address.IsValid() && !policy.IsPublic(address):
 		key.bar = "it is private, loopback or link-local"
 	case !hasRemedy:
-		key.bar = "no new destination would allow it"
+		key.bar = "there is no one rule that would allow it"
 	case role == subTask:
 		key.bar = "it was a sub-task's, which can't be wider than its parent"
 	}
 	return key
 }
+
+// isPlain is false of a name that, copied into a rule, would be a pattern or not what it seems.
+func isPlain(name string) bool { return !strings.Contains(name, "*") && activity.Inert(name) == name }
 
 // isInternal is true of an address, or a name, that the internet doesn't have.
 func isInternal(to policy.Destination) bool {
@@ -106,20 +109,19 @@ func clip(text []byte) string {
 	return string(text)
 }
 
-// dropRetries forgets the names that a resolver made by appending a search domain to
+// barRetries finds the names that a resolver made by appending a search domain to
 // a name that was refused in as many runs.
-func (v *Review) dropRetries() {
+func (v *Review) barRetries() {
 	runs := map[string]int{}
 	for _, d := range v.denials {
 		name := strings.TrimSuffix(strings.TrimPrefix(d.resource, "tls://"), ":443")
 		runs[name] += d.total()
 	}
-	maps.DeleteFunc(v.denials, func(_ denialKey, d *denial) bool {
+	for _, d := range v.denials {
 		for at, c := range d.resource {
-			if c == '.' && d.byLookup && d.reason == event.Unlisted && runs[d.resource[:at]] >= d.total() {
-				return true
+			if c == '.' && d.bar == "" && d.byLookup && runs[d.resource[:at]] >= d.total() {
+				d.bar = "it is " + d.resource[:at] + " with what may be a search domain"
 			}
 		}
-		return false
-	})
+	}
 }

@@ -2,6 +2,8 @@ package review
 
 import (
 	"bytes"
+	"encoding/binary"
+	"math/bits"
 	"strconv"
 	"time"
 
@@ -57,16 +59,15 @@ func (r *record) scan(line []byte) bool {
 
 // stringEnd returns where the string that opens at start closes, or else the line's length.
 func stringEnd(line []byte, start int, escapes bool) int {
-	if start >= len(line) {
-		return len(line)
-	}
-	if !escapes {
-		if n := bytes.IndexByte(line[start+1:], '"'); n >= 0 {
-			return start + 1 + n
-		}
-		return len(line)
-	}
+	const ones = 0x0101010101010101
 	at := start + 1
+	// Eight bytes at a time: for strings this short, that is quicker than bytes.IndexByte.
+	for ; !escapes && at+8 <= len(line); at += 8 {
+		word := binary.LittleEndian.Uint64(line[at:]) ^ ones*'"'
+		if zeros := (word - ones) &^ word & (ones << 7); zeros != 0 {
+			return at + bits.TrailingZeros64(zeros)/8
+		}
+	}
 	for ; at < len(line) && line[at] != '"'; at++ {
 		if line[at] == '\\' {
 			at++

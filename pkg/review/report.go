@@ -3,6 +3,7 @@ package review
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +17,8 @@ type Report struct {
 	Summary      Summary
 	Proposals    []Proposal
 	Observations []Observation
+	// General holds the cautions that go with all proposals of a kind, which people are told once.
+	General []string
 	// Task is the one that shows the most: a cited one, or the latest with a transition.
 	Task string
 
@@ -87,7 +90,7 @@ const (
 func (s Subject) String() string {
 	switch {
 	case s.Type == typeKeep:
-		return s.Capability + " from what " + s.State + " keeps"
+		return "keep entry " + s.Capability + " in " + s.State
 	case s.Resource == "":
 		return s.Type + " " + s.Capability
 	case s.Capability != "":
@@ -185,6 +188,18 @@ func (r *Report) noteScope() {
 
 func (r *Report) note(format string, args ...any) {
 	r.Summary.Notes = append(r.Summary.Notes, fmt.Sprintf(format, args...))
+}
+
+func (r *Report) general(caution string) string {
+	if !slices.Contains(r.General, caution) {
+		r.General = append(r.General, caution)
+	}
+	return caution
+}
+
+// Particular returns a proposal's cautions without the general ones.
+func (r *Report) Particular(p Proposal) []string {
+	return slices.DeleteFunc(slices.Clone(p.Cautions), func(caution string) bool { return slices.Contains(r.General, caution) })
 }
 
 func (r *Report) propose(p Proposal) {

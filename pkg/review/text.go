@@ -33,9 +33,15 @@ func (r *Report) Text() string {
 		if len(p.Tasks) > 0 {
 			line("    tasks: %s", strings.Join(p.Tasks, " "))
 		}
-		for _, caution := range p.Cautions {
+		for _, caution := range r.Particular(p) {
 			line("    caution: %s", caution)
 		}
+	}
+	if len(r.General) > 0 {
+		line("")
+	}
+	for _, caution := range r.General {
+		line("caution: %s", caution)
 	}
 	if len(r.Observations) > 0 {
 		line("")

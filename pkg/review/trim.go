@@ -79,14 +79,13 @@ func (r *Report) removal(s Subject, used, looked *tally) Proposal {
 // cut begins a proposal to take away, which rests on so many successful runs.
 func (r *Report) cut(action Action, s Subject, used *tally, runs int) Proposal {
 	p := Proposal{Action: action, Subject: s, Confidence: r.review.confidence(runs), Runs: used.Runs}
+	p.Cautions = []string{r.general("What is removed or narrowed away may cover a rare recovery path that these runs did not take.")}
 	if action == Remove && used.Failed > 0 {
 		p.Confidence, p.Tasks = Low, used.examples
-		p.Cautions = []string{count(used.Failed, "failed run") + " used it: it may be how a run reports a failure or recovers from one."}
-	} else {
-		p.Cautions = []string{"What goes may cover a rare recovery path that these runs did not take."}
+		p.Cautions = append(p.Cautions, count(used.Failed, "failed run")+" used it: it may be how a run reports a failure or recovers from one.")
 	}
 	if n := r.review.delegating.total(); n > 0 && s.Type != typeKeep {
-		p.Cautions = append(p.Cautions, count(n, "run")+" started sub-tasks; one whose template names what goes will be refused.")
+		p.Cautions = append(p.Cautions, r.general(count(n, "run")+" started sub-tasks. One that asks for what is taken away, even unused, will be refused."))
 	}
 	return p
 }
@@ -154,7 +153,7 @@ func (r *Report) narrow(s Subject, d *destination, to []string, listed map[strin
 		used = &d.looked
 	}
 	p := r.cut(Narrow, s, used, used.Succeeded)
-	p.To, p.Evidence = to, fmt.Sprintf("All that %s reached through it is within %s.", count(used.total(), "run"), strings.Join(to, ", "))
+	p.To, p.Evidence = to, fmt.Sprintf("%s used nothing of it but %s.", count(used.total(), "run"), strings.Join(to, ", "))
 	if rare := d.spread.rareHosts(); rare > 0 && used.total() > 1 {
 		p.Confidence = Low
 		p.Cautions = append(p.Cautions, count(rare, "host")+" appeared in one run only, so the next run may need another.")

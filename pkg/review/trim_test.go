@@ -30,7 +30,7 @@ ratchet:
   unseen: {after: other, keep: [files]}
 `)
 	h.runs(60, 0, "tls://github.com:443", "tls://c.test:443", "b.test", "tool:search", "tool:read", "enter sealed", "tls://a.test:443", "tool:read")
-	r := h.proposes("remove preset openai", "remove old.test in model", "remove capability spare", "remove search from what sealed keeps", "remove tool purge")
+	r := h.proposes("remove preset openai", "remove old.test in model", "remove capability spare", "remove keep entry search in sealed", "remove tool purge")
 	says(t, r, "Unused in 60 successful runs", "high confidence", "rare recovery path", "60 successful runs looked it up without connecting")
 	if got, want := revised(t, r), `
 presets: [github, browser]
@@ -174,7 +174,7 @@ func TestConnectionMayOutlastATransition(t *testing.T) {
 	h := newHistory(t, twoSites+"\nratchet: {sealed: {after: x, keep: [a, b]}}")
 	h.runs(5, 0, "tls://a.test:443", "enter sealed")
 	h.runs(5, 0, "tls://b.test:443")
-	says(t, h.proposes("remove b from what sealed keeps"), "a from what sealed keeps: no connection began in that state")
+	says(t, h.proposes("remove keep entry b in sealed"), "keep entry a in sealed: no connection began in that state")
 }
 
 func TestRemovalNeverAllowsMore(t *testing.T) {

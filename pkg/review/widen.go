@@ -24,10 +24,10 @@ const (
 // widen proposes what runs lacked, where there is evidence that they needed it.
 func (r *Report) widen() {
 	v := r.review
-	v.dropRetries()
+	v.barRetries()
 	denials := slices.SortedFunc(maps.Values(v.denials), func(a, b *denial) int {
 		return cmp.Or(cmp.Compare(b.total(), a.total()), cmp.Compare(b.times, a.times),
-			cmp.Compare(a.resource, b.resource), cmp.Compare(fmt.Sprint(a.denialKey), fmt.Sprint(b.denialKey)))
+			cmp.Compare(a.resource, b.resource), cmp.Compare(a.bar, b.bar), cmp.Compare(a.reason, b.reason))
 	})
 	widenings, observations := 0, 0
 	for _, d := range denials {
@@ -90,7 +90,7 @@ func (r *Report) proposeWidening(s Subject, d *denial) {
 	v := r.review
 	p := Proposal{
 		Action: Widen, Subject: s, Runs: d.Runs, Tasks: d.examples, ByHand: s.Type == typeCall,
-		Cautions: []string{"A task chooses what it asks for and how it exits. Confirm that the work needs this, and that its owner agrees."},
+		Cautions: []string{r.general("A task chooses what it asks for and how it exits. Widen only if the work needs it and the resource's owner agrees.")},
 	}
 	succeeded, allSucceeded := d.Succeeded+d.Incomplete, v.all.Succeeded+v.all.Incomplete
 	if d.observed {

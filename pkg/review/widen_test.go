@@ -22,7 +22,7 @@ func TestDenialThatGoesWithFailure(t *testing.T) {
 	h.runs(12, 1, "ads.test unlisted", "cdn.test unlisted", "cdn.test.corp.example unlisted", "tcp://203.0.113.9:22 unlisted", "tool:refund unlisted")
 	r := h.proposes("widen cdn.test", "widen tcp://203.0.113.9:22", "widen tool:refund")
 	says(t, r, "Denied in 12 of 12 failed runs, and in 0 of 20 successful runs", "medium confidence", "tasks: t30 t31 t32",
-		"port 443 is a guess", "The patch leaves this out", "ads.test: runs succeed in spite of it")
+		"port 443 is a guess", "The patch leaves this out", "ads.test: runs succeed in spite of it", "cdn.test with what may be a search domain")
 	if want := strings.Replace(guarded, "}}", `}, reviewed: {to: ["cdn.test", "tcp://203.0.113.9:22"]}}`, 1); revised(t, r) != want || r.Task != "t32" {
 		t.Errorf("task %s, and %s", r.Task, revised(t, r))
 	}
@@ -72,8 +72,8 @@ func TestWhatIsNeverWidened(t *testing.T) {
 			{"tcp://[64:ff9b::a00:1]:22 unlisted"}, {"tcp://db.test:22 unlisted 10.0.0.1"}, {"a.test private_address"},
 			{"metadata.internal unlisted"}, {"wpad unlisted"}, {"1.0.0.10.in-addr.arpa unlisted"},
 		},
-		"no new destination": {
-			{"tcp://a.test:22 unlisted"}, {"tls://a.test:443 server_name"}, {"tls://a.test:443 ech"}, {"tool:x too_large"},
+		"no one rule": {
+			{"tcp://a.test:22 unlisted"}, {"tls://a.test:443 server_name"}, {"tls://a.test:443 ech"}, {"tool:x too_large"}, {"tool:* unlisted"}, {"tool:x\u202e unlisted"},
 			{"*.test unlisted"}, {"tls://**.test:443 server_name"}, {"tcp://0.0.0.0/0:22 unlisted"}, {"tcp://b.test:1-9000 unlisted"},
 			{"b.test],x:{to:[c.test unlisted"}, {"b.test\n#\x1b[2J\u202e unlisted"}, {"TCP://b.test:22 unlisted"}, {"<b>.test unlisted"},
 		},
