@@ -26,9 +26,10 @@ func browse(t *testing.T, p *lab.Papd, page string, flags ...string) (elements [
 	document, err := html.Parse(strings.NewReader(p.Program("chromium", flags...).As(lab.Alice).Must()))
 	lab.Check(t, err)
 	for node := range document.Descendants() {
-		if node.Type == html.ElementNode {
+		switch node.Type {
+		case html.ElementNode:
 			elements = append(elements, node.Data)
-		} else if node.Type == html.TextNode {
+		case html.TextNode:
 			text += node.Data
 		}
 	}
