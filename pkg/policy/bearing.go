@@ -57,17 +57,17 @@ func (t *Template) Guards() map[*Destination]bool {
 	return guards
 }
 
-// Supports reports whether another rule would break, or allow more, without r: it takes
+// Supports reports whether another grant would break, or allow more, without r: it takes
 // r's results, or may match a name that r labels, renames or claims for its server.
 func (r *Tool) Supports(other *Tool) bool {
-	if other == r || other.Deny || other.Output == r.Name {
-		return other.Output == r.Name
+	if other == r {
+		return false
 	}
 	overlap := r.mayMean(other.Kind, other.Pattern) || other.mayMean(r.Kind, r.Pattern) ||
 		r.Kind == other.Kind && r.IsPattern() && other.IsPattern() && r.Server == other.Server
 	claims := r.Server != other.Server || other.IsPattern() && (r.Remote != "" || r.Output != "" || r.Pin != "")
-	return overlap && (len(r.Labels) > 0 || len(r.LabelIf) > 0 || claims) ||
-		r.Remote != "" && other.IsPattern() && other.Matches(KindTool, r.Remote)
+	renames := r.Remote != "" && other.IsPattern() && other.Matches(KindTool, r.Remote)
+	return other.Output == r.Name || renames || overlap && (len(r.Labels) > 0 || len(r.LabelIf) > 0 || claims)
 }
 
 // Excepts reports whether a deny rule may be about a name, on any server.

@@ -56,7 +56,7 @@ type Proposal struct {
 	Kind   string `json:"kind"` // "proposal"
 	Action Action `json:"action"`
 	Subject
-	// To holds the destinations that narrow or widen.
+	// To holds the destinations or calls that narrow or widen.
 	To []string `json:"to,omitempty"`
 	// ByHand is set if a patch leaves it out, as the log doesn't say what the rule should be.
 	ByHand     bool       `json:"by_hand,omitempty"`

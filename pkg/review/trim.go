@@ -24,6 +24,8 @@ func (r *Report) trim() {
 			continue
 		case g.tool == nil && r.trimDestinations(g, guards):
 			continue
+		case len(g.calls) > 0 && len(g.calls) <= maxListed:
+			r.narrowTool(g)
 		}
 		r.trimKeeps(g)
 	}
@@ -97,7 +99,10 @@ func (r *Report) trimDestinations(g *grant, guards map[*policy.Destination]bool)
 		r.removeGrant(g)
 		return true
 	}
-	if g.kind == kindPreset { // it goes whole, or not at all
+	if g.kind == kindPreset {
+		if unused := slices.DeleteFunc(slices.Clone(g.destinations), func(d *destination) bool { return !idle(d) }); len(unused) > 0 {
+			r.observe(g.subject(), &g.used, fmt.Sprintf("runs left %d of its %d destinations unused, but a preset goes whole or not at all", len(unused), len(g.destinations)))
+		}
 		return false
 	}
 	listed, judged := map[string]bool{}, map[string]bool{}
@@ -146,14 +151,27 @@ func (v *Review) portsUnderAnyName(d *destination) (numbers []uint16) {
 	return numbers
 }
 
+func (r *Report) narrowing(s Subject, used *tally, to []string) Proposal {
+	p := r.cut(Narrow, s, used, used.Succeeded)
+	p.To, p.Evidence = to, fmt.Sprintf("%s used nothing of it but %s.", count(used.total(), "run"), strings.Join(to, ", "))
+	return p
+}
+
+func (r *Report) narrowTool(g *grant) {
+	if !slices.ContainsFunc(g.calls, func(call string) bool { return !isPlain(call) }) {
+		p := r.narrowing(g.subject(), &g.used, slices.Sorted(slices.Values(g.calls)))
+		p.ByHand, p.Cautions = true, append(p.Cautions, "The patch leaves this out: a rule for each name changes how max_calls counts, and which calls get the pattern's labels.")
+		r.propose(p)
+	}
+}
+
 // narrow leaves out of the patch what the capability lists already.
 func (r *Report) narrow(s Subject, d *destination, to []string, listed map[string]bool) {
 	used := &d.used
 	if !used.isNeeded() {
 		used = &d.looked
 	}
-	p := r.cut(Narrow, s, used, used.Succeeded)
-	p.To, p.Evidence = to, fmt.Sprintf("%s used nothing of it but %s.", count(used.total(), "run"), strings.Join(to, ", "))
+	p := r.narrowing(s, used, to)
 	if rare := d.spread.rareHosts(); rare > 0 && used.total() > 1 {
 		p.Confidence = Low
 		p.Cautions = append(p.Cautions, count(rare, "host")+" appeared in one run only, so the next run may need another.")

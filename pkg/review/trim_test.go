@@ -31,7 +31,7 @@ ratchet:
 `)
 	h.runs(60, 0, "tls://github.com:443", "tls://c.test:443", "b.test", "tool:search", "tool:read", "enter sealed", "tls://a.test:443", "tool:read")
 	r := h.proposes("remove preset openai", "remove old.test in model", "remove capability spare", "remove keep entry search in sealed", "remove tool purge")
-	says(t, r, "Unused in 60 successful runs", "high confidence", "rare recovery path", "60 successful runs looked it up without connecting")
+	says(t, r, "Unused in 60 successful runs", "high confidence", "rare recovery path", "a preset goes whole", "60 successful runs looked it up without connecting")
 	if got, want := revised(t, r), `
 presets: [github, browser]
 egress:
@@ -195,7 +195,7 @@ tools:
 ratchet: {sealed: {after: secret}}
 `)
 	h.runs(3, 0, "tcp://a.test:443", "tool:query granted query", "tool:get_a", "tool:post", "tool:refund arguments refund")
-	says(t, h.proposes("narrow tcp://**.test:443 in wide to tcp://a.test:443", "remove tool rates", "remove tool payroll"),
+	says(t, h.proposes("narrow tcp://**.test:443 in wide to tcp://a.test:443", "remove tool rates", "narrow tool any to tool:get_a", "remove tool payroll"),
 		"any server name", "tool people: it is unused, but without it query", "runs call it and are refused", "The states that its labels enter stay")
 }
 

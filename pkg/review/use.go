@@ -22,6 +22,7 @@ type grant struct {
 	tool         *policy.Tool
 	destinations []*destination
 	keptBy       ratchet.Bits // the states
+	calls        []string     // the names that a tool's pattern granted; one more than maxListed if too many
 
 	used     tally
 	tried    tally   // looked up, or called and refused
@@ -83,14 +84,14 @@ func (v *Review) listGrants() {
 // count adds a decision to the tallies that it bears on. Which those are is worked
 // out once for all the events that are alike.
 func (v *Review) count(run *run, r *record, entered ratchet.Bits, role role) {
+	if string(r.component) == string(event.Engine) {
+		return
+	}
 	if !v.hasAddresses && string(r.reason) == string(event.Granted) {
 		r.address = nil // a name may have thousands
 	}
 	if len(r.graph) > 0 {
 		r.capability = nil // it may be another template's
-	}
-	if string(r.component) == string(event.Engine) {
-		return
 	}
 	key := append(binary.AppendUvarint(v.key[:0], uint64(entered)), byte(role), byte(min(r.version, 2)))
 	for _, field := range [...][]byte{r.component, r.operation, r.reason, r.capability, r.address, r.resource} {
@@ -131,6 +132,11 @@ func (v *Review) interpret(run *run, r *record, entered ratchet.Bits, role role)
 		return nil, true
 	case isCall && allowed:
 		used = v.toolsFor(kind, name, string(r.capability))
+		for _, g := range used {
+			if call := clip(r.resource); g.tool.IsPattern() && len(g.calls) <= maxListed && !slices.Contains(g.calls, call) {
+				g.calls = append(g.calls, call)
+			}
+		}
 	case isCall && reason != event.Ratcheted && reason != event.DenyRule:
 		for _, g := range v.toolsFor(kind, name, string(r.capability)) {
 			tallies = append(tallies, &g.tried)
