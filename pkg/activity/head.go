@@ -48,7 +48,7 @@ func (h *head) readPlain(line []byte) bool {
 		}
 		return value
 	}
-	when := after(`{"schema":"` + event.Schema + `","time":"`)
+	when := after(lineStart)
 	h.task, h.template, h.principal = after(`","task":"`), after(`","template":"`), after(`","principal":"`)
 	_, _, _, _ = after(`","actor":"`), after(`","component":"`), after(`","operation":"`), after(`","resource":"`)
 	h.decision, h.graph = after(`","decision":"`), nil

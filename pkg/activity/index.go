@@ -50,7 +50,8 @@ func withIndex(dir string, flags sqlite3.OpenFlag, use func(index) error) (err e
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	if err := conn.BusyTimeout(indexWait); err != nil {
+	// Few pages are read twice, and fresh memory costs more than they do.
+	if err := errors.Join(conn.BusyTimeout(indexWait), conn.Exec("PRAGMA cache_size = 16; PRAGMA cache_spill = OFF")); err != nil {
 		return err
 	}
 	return use(index{conn, dir})

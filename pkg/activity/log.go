@@ -89,8 +89,8 @@ func (l *Log) Record(e event.Event) {
 	if l.committing.Load() > 0 {
 		runtime.Gosched()
 	}
-	var scratch [512]byte
-	key := appendKey(scratch[:0], &e)
+	var scratch [1024]byte
+	key := appendKey(scratch[:0], e)
 	stamp(&e)
 	l.mu.Lock()
 	repeated := l.repeats.absorb(key, &e)

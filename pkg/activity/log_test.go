@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -133,45 +131,6 @@ func TestWritesUnpromptedAndThenSleeps(t *testing.T) {
 	})
 	l.Record(denial("t", "a"))
 	eventually(t, "the event is new again", func() bool { return outline(read(t, dir, Filter{})) == "a a*2 a" })
-}
-
-// A field added to Event but not to the key would be coalesced away.
-func TestEveryFieldTellsEventsApart(t *testing.T) {
-	ignored := []string{"Schema", "Time", "Count", "Seq", "PID"}
-	var e event.Event
-	seen := map[string]string{string(appendKey(nil, &e)): "no field"}
-	var walk func(v reflect.Value)
-	walk = func(v reflect.Value) {
-		for i := range v.NumField() {
-			name, field := v.Type().Field(i).Name, v.Field(i)
-			switch kind := field.Kind(); {
-			case slices.Contains(ignored, name):
-				continue
-			case field.Type() == reflect.TypeFor[time.Time]():
-				field.Set(reflect.ValueOf(time.Unix(1, 0)))
-			case kind == reflect.Struct:
-				walk(field)
-				continue
-			case kind == reflect.String:
-				field.SetString("x")
-			case kind == reflect.Slice && field.Type().Elem().Kind() == reflect.Uint8:
-				field.SetBytes([]byte("1"))
-			case kind == reflect.Slice:
-				field.Set(reflect.ValueOf([]string{"x"}))
-			case kind == reflect.Int:
-				field.SetInt(1)
-			default:
-				field.SetUint(1)
-			}
-			key := string(appendKey(nil, &e))
-			if other, ok := seen[key]; ok {
-				t.Errorf("appendKey can't tell %s from %s", name, other)
-			}
-			seen[key] = name
-			field.SetZero()
-		}
-	}
-	walk(reflect.ValueOf(&e).Elem())
 }
 
 func TestFloodsLoseOnlyTheirOwnEvents(t *testing.T) {

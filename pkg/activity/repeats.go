@@ -2,7 +2,6 @@ package activity
 
 import (
 	"container/list"
-	"encoding/binary"
 	"slices"
 	"time"
 
@@ -76,26 +75,4 @@ func (r *repeats) closeOldest(now time.Time) *window {
 	w.queue.windowBytes -= windowCost(len(w.key))
 	r.bytes -= windowCost(len(w.key))
 	return w
-}
-
-// appendKey appends the fields in which a repeat equals the first event: all
-// but the schema, the time, the count, the number and the pid.
-func appendKey(b []byte, e *event.Event) []byte {
-	b = appendFields(b, e.Task, e.Template, e.Principal, e.Actor, string(e.Component), string(e.Operation),
-		e.Resource, string(e.Decision), string(e.Reason), e.State, e.Graph, e.Policy, e.Capability,
-		e.Host, e.Address, e.Process.Name, e.Outcome, e.Evidence, e.Request, e.Server, e.Tenant, e.Recipient,
-		string(e.Requested), string(e.Resolved), string(e.Ran), string(e.Mode), string(e.Returned),
-		e.HTTP.Method, e.HTTP.Path, e.Client.Address, e.Client.Agent, e.TraceID, e.SpanID, e.Delegation, e.Approval, e.PreviousPolicy)
-	for _, n := range [...]uint64{uint64(e.Version), e.Bytes.Sent, e.Bytes.Received, e.Records, uint64(e.HTTP.Status), uint64(len(e.Labels)),
-		uint64(e.Gap.From.Unix()), uint64(e.Gap.To.Unix())} {
-		b = binary.AppendUvarint(b, n)
-	}
-	return appendFields(appendFields(b, e.Labels...), e.Removed...)
-}
-
-func appendFields(b []byte, fields ...string) []byte {
-	for _, f := range fields {
-		b = append(binary.AppendUvarint(b, uint64(len(f))), f...)
-	}
-	return b
 }

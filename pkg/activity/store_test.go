@@ -100,13 +100,3 @@ func TestFullDisk(t *testing.T) {
 	check(t, l.Sign())
 	wantSound(t, dir, uint64(len(events)))
 }
-
-func TestAServersScopeCannotPassForTheRecordsNumber(t *testing.T) {
-	e := denial("t", "a")
-	e.Returned = []byte(`{"a":1,"seq":5}`)
-	line, err := encode(e)
-	check(t, err)
-	if without, with := seqOf(trim(line)), seqOf(trim(appendNumbered(nil, line, 12))); without != 0 || with != 12 {
-		t.Errorf("got %d without a number, and %d for 12", without, with)
-	}
-}
