@@ -39,7 +39,7 @@ type index struct {
 // withIndex opens the index only for as long as it is used, so that an idle
 // daemon does not hold its memory.
 func withIndex(dir string, flags sqlite3.OpenFlag, use func(index) error) (err error) {
-	// The driver reports a fault in SQLite's memory, which a damaged file can cause, so.
+	// The library panics when SQLite runs out of memory, as a damaged file can make it.
 	defer func() {
 		if fault := recover(); fault != nil {
 			err = fmt.Errorf("%w: %v", sqlite3.CORRUPT, fault)
@@ -125,7 +125,7 @@ func rebuildIndex(ctx context.Context, dir string, finished []uint64) error {
 }
 
 func fillIndex(ctx context.Context, dir string, finished []uint64, b bucket) error {
-	// For its mode. Closing a file that is there would drop the locks on it.
+	// SQLite would make it readable to all.
 	if file, err := os.OpenFile(indexPath(dir), os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 		_ = file.Close()
 	}

@@ -172,7 +172,14 @@ func (l *Log) Flush() error {
 }
 
 // Sign returns when all that was recorded so far is on the disk, under a checkpoint.
-func (l *Log) Sign() error { return errors.Join(l.Flush(), l.store.signer.sign()) }
+func (l *Log) Sign() error {
+	err := l.Flush()
+	if l.turn <- struct{}{}; l.store.file != nil {
+		err = errors.Join(err, l.store.makeRoom(0))
+	}
+	<-l.turn
+	return errors.Join(err, l.store.signer.sign())
+}
 
 // Lost returns how many occurrences have missed the log since Open.
 func (l *Log) Lost() uint64 { return l.lost.Load() }

@@ -108,6 +108,9 @@ func TestTailResumesAnywhereAndRepeatsWhatAPowerLossReplaced(t *testing.T) {
 			t.Fatalf("after %+v: %v, %v", after, rest, err)
 		}
 	}
+	if rest, err := tail(t, dir, Position{Segment: 9, Offset: 500, Seq: 81}); err != nil || len(rest) != len(all) {
+		t.Errorf("after a position in an earlier log: %v, %v", rest, err)
+	}
 	editLines(t, dir, 3, func(l []string) []string { return append(l[:7], lineOf(t, "other")) })
 	for _, lost := range all[27:] {
 		if rest, err := tail(t, dir, lost); err != nil || len(rest) != 8 {

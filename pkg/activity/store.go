@@ -25,7 +25,8 @@ type store struct {
 	signer  *signer
 	file    *os.File // nil until it has resumed
 	number  uint64
-	records uint64
+	size    int64  // of its whole lines
+	records uint64 // in the whole log
 	limit   int64
 	torn    bool // the file ends in part of a line
 	down    downtime
@@ -71,6 +72,7 @@ func (s *store) resume() error {
 		down.period = event.Period{From: from.UTC(), To: time.Now().UTC()}
 	}
 	s.down, s.number, s.records = down, newest.segment, newest.Records
+	s.size = sizeOf(segmentPath(s.path, s.number))
 	s.file, err = openSegment(segmentPath(s.path, s.number))
 	return err
 }
@@ -125,23 +127,13 @@ func lastLineEnd(f *os.File) (end, size int64, err error) {
 // append returns how many bytes of lines it wrote. After a failure the whole
 // lines among them stay, since a reader may have seen them.
 func (s *store) append(lines []byte) (int, error) {
-	if err := s.mend(); err != nil {
+	if err := s.makeRoom(len(lines)); err != nil {
 		return 0, err
-	}
-	var info syscall.Stat_t
-	if err := syscall.Fstat(int(s.file.Fd()), &info); err != nil {
-		return 0, &os.PathError{Op: "stat", Path: s.file.Name(), Err: err}
-	}
-	// Whoever clears a full disk may well delete the segment in use.
-	if full := info.Size > 0 && info.Size+int64(len(lines)) > s.limit; full || info.Nlink == 0 {
-		if err := s.roll(); err != nil {
-			return 0, err
-		}
-		info.Size = 0
 	}
 	n, err := s.file.Write(lines)
 	whole := bytes.LastIndexByte(lines[:n], '\n') + 1
-	written := run{segment: s.number, end: info.Size + int64(whole)}
+	s.size += int64(whole)
+	written := run{segment: s.number, end: s.size}
 	for line := range bytes.Lines(lines[:whole]) {
 		written.add(tlog.RecordHash(line[:len(line)-1]))
 		s.records++
@@ -156,15 +148,29 @@ func (s *store) append(lines []byte) (int, error) {
 	return n, nil
 }
 
+// makeRoom starts a new segment if this one is too full for so many bytes more,
+// or someone else has changed it. Whoever clears a full disk may well delete it,
+// and a line that was added must not pass for one that is yet to be signed.
+func (s *store) makeRoom(more int) error {
+	if err := s.mend(); err != nil {
+		return err
+	}
+	var info syscall.Stat_t
+	if err := syscall.Fstat(int(s.file.Fd()), &info); err != nil {
+		return &os.PathError{Op: "stat", Path: s.file.Name(), Err: err}
+	}
+	if full := s.size > 0 && s.size+int64(more) > s.limit; full || info.Nlink == 0 || info.Size != s.size {
+		return s.roll()
+	}
+	return nil
+}
+
 // mend removes the part of a line that a failed write left.
 func (s *store) mend() error {
 	if !s.torn {
 		return nil
 	}
-	end, _, err := lastLineEnd(s.file)
-	if err == nil {
-		err = s.file.Truncate(end)
-	}
+	err := s.file.Truncate(s.size)
 	s.torn = err != nil
 	return err
 }
@@ -175,7 +181,7 @@ func (s *store) roll() error {
 		return err
 	}
 	_ = s.file.Close() // the signer's sync reports what this could
-	s.file, s.number = next, s.number+1
+	s.file, s.number, s.size = next, s.number+1, 0
 	s.signer.note(run{segment: s.number})
 	return nil
 }

@@ -33,7 +33,9 @@ func (e *RemovedError) Error() string {
 // At records that were removed it stops with a [*RemovedError]. If a power loss
 // took the record before the position, it repeats that segment and skips nothing.
 func Tail(ctx context.Context, dir string, after Position, follow bool, each func(line []byte, next Position) error) error {
-	if !after.stands(dir) {
+	if segments, err := listFiles(dir, segmentSuffix); err == nil && len(segments) > 0 && after.Segment > segments[len(segments)-1] {
+		after = Position{} // it is from a log that has been replaced
+	} else if !after.stands(dir) {
 		after = Position{Segment: after.Segment}
 	}
 	start := after

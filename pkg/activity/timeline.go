@@ -54,7 +54,7 @@ func (t *Timeline) printWhile(due func(*event.Event) bool) error {
 func (t *Timeline) lines(e *event.Event) (text string) {
 	if t.began.IsZero() {
 		t.began = e.Time
-		text = fmt.Sprintf("task %s: %s for %s, template %s, from %s\n", word(t.Task), word(e.Actor), word(e.Principal), word(e.Template), formatTime(e.Time))
+		text = fmt.Sprintf("task %s: %s for %s, template %s, from %s\n", word(e.Task), word(e.Actor), word(e.Principal), word(e.Template), formatTime(e.Time))
 	}
 	mark, who := " ", ""
 	if e.Operation == event.Transition {

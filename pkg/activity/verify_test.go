@@ -168,6 +168,21 @@ func TestVerifyNamesWhatWasDoneAndARestartHidesNothing(t *testing.T) {
 	}
 }
 
+func TestALineAddedBehindTheWritersBackIsNeverSigned(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "log")
+	l := open(t, dir)
+	fill(t, l, 3)
+	editLines(t, dir, 1, func(lines []string) []string { return append(lines, strings.Replace(lines[2], ":3}", ":4}", 1)) })
+	check(t, l.Sign())
+	killed := copyOf(t, dir)
+	check(t, open(t, killed).Close())
+	for _, dir := range []string{dir, killed} {
+		if got, _ := verify(t, dir); got != "added 0-0 1.jsonl:4" {
+			t.Errorf("got %q", got)
+		}
+	}
+}
+
 func TestARestartDoesNotSignALogWhoseHashesAreGone(t *testing.T) {
 	dir := closedLog(t)
 	for n := range uint64(3) {
