@@ -59,13 +59,13 @@ func (s *signer) resume(segments []uint64, written time.Time) (down downtime, er
 	}
 
 	switch {
-	case last == nil && s.lastSeq(segments) == 0:
+	case last == nil && s.lastSeq(segments) == 0: // a new log, or one from before signing
 		first := slices.Min(append([]uint64{unused}, segments...))
 		if err = s.begin(first, fresh); err == nil {
 			err = s.adopt(segments)
 		}
 		return down, err
-	case last == nil || err != nil || last.state == stateContinued:
+	case last == nil || err != nil || last.state == stateContinued: // no tree to go on from, but the numbers do
 		if last != nil {
 			fresh.Pruned, fresh.Records = last.Pruned, last.Records
 		}
