@@ -350,3 +350,19 @@ func TestRecordsThatLeftTheLogAreCounted(t *testing.T) {
 		r.expect(3, 5, 6)
 	})
 }
+
+func TestALogThatWasBegunAnewIsSentWhole(t *testing.T) {
+	for _, segment := range []int{1, 5} {
+		t.Run(fmt.Sprint(segment), func(t *testing.T) {
+			withRig(t, func(t *testing.T, r *rig) {
+				r.segment = segment
+				r.write(3, "old")
+				Close(r.Exporter)
+				r.dir, r.segment, r.written, r.taken = t.TempDir(), 1, 0, nil
+				r.start()
+				r.write(10, "a new one")
+				r.expect()
+			})
+		})
+	}
+}
