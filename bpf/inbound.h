@@ -15,7 +15,8 @@ static __always_inline bool may_call(struct __sk_buff *skb, struct attempt *atte
 		if (owner == GRAPH || owner == DAEMON || host_may_reach(attempt->task, packet->target.port))
 			return !expired(attempt->task);
 	}
-	return attempt->peer.protocol == IPPROTO_UDP && judge_address(attempt) == GRANTED;
+	return attempt->peer.protocol == IPPROTO_UDP && judge_address(attempt) == GRANTED &&
+	       !unmet(attempt->task, attempt->grant.gates);
 }
 
 // receive_call judges a SYN or a datagram.

@@ -7,6 +7,9 @@
 #include "udp.h"
 
 #define MAX_CGROUP_DEPTH 32
+// A SYN that waits for a transition is sent again after this many of the kernel's
+// ticks, and not after a second.
+#define HELD_SYN_TICKS 16
 
 char program_license[] SEC("license") = "Dual MIT/GPL";
 
@@ -17,6 +20,7 @@ const enum limit *exported_limit __attribute__((unused));
 const enum reason *exported_reason __attribute__((unused));
 const enum operation *exported_operation __attribute__((unused));
 const enum service *exported_service __attribute__((unused));
+const enum mark *exported_mark __attribute__((unused));
 const enum role *exported_role __attribute__((unused));
 
 static __always_inline int fail(int error)
@@ -117,6 +121,11 @@ static __always_inline int connect_socket(struct bpf_sock_addr *ctx, bool ipv4)
 	if (reason == GRANTED && attempt.task->open_flows >= MAX_FLOWS)
 		reason = LIMIT;
 
+	if (reason == GRANTED && is_relayed(&attempt.grant) && !is_loopback(&attempt.peer)) {
+		to_service(&attempt, SERVICE_RELAY);
+		write_target(ctx, ipv4, &attempt.peer);
+	}
+	attempt.socket->gates = attempt.grant.gates;
 	if (reason == GRANTED || reason == OWN_SOCKET)
 		return PASS;
 	if (reason == NO_SOCKET)
@@ -146,7 +155,7 @@ static __always_inline int restore_peer(struct bpf_sock_addr *ctx, bool ipv4)
 		return PASS;
 	read_target(ctx, ipv4, &attempt.peer);
 	if (was_redirected(&attempt))
-		write_target(ctx, ipv4, &attempt.socket->nameserver);
+		write_target(ctx, ipv4, &attempt.socket->believed);
 	return PASS;
 }
 
@@ -250,7 +259,7 @@ int papd_ingress(struct __sk_buff *skb)
 		verdict = is_loopback(&packet.source);
 	} else {
 		socket_peer(sk, packet.ipv4, &attempt.peer);
-		verdict = judge_connection(&attempt);
+		verdict = judge_connection(&attempt) && may_receive(&attempt, &packet);
 	}
 	return count(verdict, &attempt.task->received, &attempt, &packet);
 }
@@ -265,10 +274,12 @@ int papd_tcp_state(struct bpf_sock_ops *ops)
 
 	if (ops->op == BPF_SOCK_OPS_TCP_CONNECT_CB)
 		bpf_sock_ops_cb_flags_set(ops, ops->bpf_sock_ops_cb_flags | BPF_SOCK_OPS_STATE_CB_FLAG);
-	if (ops->op != BPF_SOCK_OPS_STATE_CB || ops->args[1] != BPF_TCP_CLOSE)
-		return PASS;
 	sk = ops->sk;
 	if (!sk)
+		return PASS;
+	if (ops->op == BPF_SOCK_OPS_TIMEOUT_INIT && begin(&attempt, sk) && unmet(attempt.task, attempt.socket->gates))
+		ops->reply = HELD_SYN_TICKS;
+	if (ops->op != BPF_SOCK_OPS_STATE_CB || ops->args[1] != BPF_TCP_CLOSE)
 		return PASS;
 	if (begin(&attempt, sk))
 		report_unfinished_hello(sk, &attempt);

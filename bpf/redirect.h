@@ -1,5 +1,6 @@
 // A task's DNS, whichever server it names, goes to the daemon, and so do its
-// requests for sub-tasks and tools. The program sees the address that it asked for.
+// requests for sub-tasks and tools, and the connections that need more than the
+// kernel. The program sees the address that it asked for.
 #pragma once
 
 #include "loopback.h"
@@ -39,6 +40,13 @@ static __always_inline void write_target(struct bpf_sock_addr *ctx, bool ipv4, c
 	ctx->user_port = target->port;
 }
 
+static __always_inline void to_service(struct attempt *attempt, enum service service)
+{
+	attempt->socket->believed = attempt->peer;
+	set_ipv4(&attempt->peer, service_address(attempt->task) | bpf_htonl(service));
+	attempt->peer.port = port_of(attempt->task->service_port);
+}
+
 // redirect returns true if it turned the peer into one of the daemon's listeners.
 static __always_inline bool redirect(struct attempt *attempt)
 {
@@ -53,13 +61,12 @@ static __always_inline bool redirect(struct attempt *attempt)
 		service = SERVICE_HARNESS;
 	else if (peer->port != bpf_htons(DNS_PORT))
 		return false;
-	attempt->socket->nameserver = *peer;
 
 	if (peer->protocol == IPPROTO_TCP) {
-		set_ipv4(peer, service_address(task) | bpf_htonl(service));
-		peer->port = port_of(task->service_port);
+		to_service(attempt, service);
 		return true;
 	}
+	attempt->socket->believed = *peer;
 	if (is_ipv4(peer))
 		peer->address[3] = bpf_htonl(INADDR_LOOPBACK);
 	else
@@ -74,6 +81,6 @@ static __always_inline bool was_redirected(const struct attempt *attempt)
 	const struct task *task = attempt->task;
 	const struct endpoint *peer = &attempt->peer;
 
-	return attempt->socket->nameserver.port && is_loopback(peer) &&
+	return attempt->socket->believed.port && is_loopback(peer) &&
 	       peer->port == port_of(peer->protocol == IPPROTO_TCP ? task->service_port : task->dns_port);
 }

@@ -1,7 +1,7 @@
 // What the programs tell the daemon: decisions, and which flows are open.
 #pragma once
 
-#include "address.h"
+#include "rules.h"
 
 // Once the ring is half full, a task with this many records unread adds no
 // more, so that a flood costs only the flooding task its records.
@@ -13,6 +13,7 @@ enum operation {
 	OP_ACCEPT,
 	OP_SOCKET,
 	OP_CLOSE, // no decision yet: the daemon counts it if it finds the socket
+	OP_HOLD,  // no decision either: the flow waits for a transition
 };
 
 struct record {
@@ -24,7 +25,7 @@ struct record {
 	__u8 reason;
 	bool destroy; // a dropped packet alone would leave the program waiting
 	__u8 unused[5];
-	struct flow flow;
+	struct flow flow; // for OP_HOLD, its grant holds the gates
 };
 
 struct named_record {
@@ -54,8 +55,8 @@ static __always_inline void submit(struct record *record, struct attempt *attemp
 	record->reason = reason;
 	record->destroy = destroy;
 	record->flow = attempt->socket->flow;
-	record->flow.peer = attempt->peer;
-	record->flow.grant = attempt->grant.address | attempt->grant.name;
+	record->flow.intended = attempt->peer;
+	record->flow.grant = operation == OP_HOLD ? attempt->grant.gates : granting(&attempt->grant);
 	bpf_ringbuf_submit(record, 0);
 	__sync_fetch_and_add(&attempt->task->records_written, 1);
 	attempt->socket->doomed |= destroy;
@@ -68,9 +69,11 @@ static __noinline void report(struct attempt *attempt, __u32 operation, __u64 re
 	struct named_record *named;
 	struct record *record;
 
+	if (reason == GRANTED && task->observed && !(granting(&attempt->grant) & task->live & ~task->observed))
+		reason = WOULD_DENY;
 	if (reason >= REASONS)
 		return;
-	if (operation != OP_CLOSE)
+	if (operation < OP_CLOSE)
 		__sync_fetch_and_add(&task->decisions[reason], 1);
 
 	if (has_room(task)) {
@@ -84,8 +87,17 @@ static __noinline void report(struct attempt *attempt, __u32 operation, __u64 re
 			return;
 		}
 	}
-	if (operation != OP_CLOSE)
+	if (operation < OP_CLOSE)
 		__sync_fetch_and_add(&task->records_lost, 1);
+}
+
+// hold asks the daemon for the transitions that a packet waits for. It asks again
+// with each one that is sent, so a lost record only delays.
+static __always_inline int hold(struct attempt *attempt, __u64 gates)
+{
+	attempt->grant.gates = gates;
+	report(attempt, OP_HOLD, NO_VERDICT, false, NULL);
+	return DROP;
 }
 
 static __always_inline void flow_key_of(const struct socket_state *socket, __u64 cookie, struct flow_key *key)
@@ -150,20 +162,22 @@ static __always_inline void describe(struct __sk_buff *skb, const struct bpf_soc
 
 	flow->cookie = bpf_get_socket_cookie(skb);
 	flow->device = sk->bound_dev_if;
-	flow->peer = attempt->peer;
-	flow->grant = attempt->grant.address | attempt->grant.name;
+	flow->peer = flow->intended = attempt->peer;
+	flow->grant = granting(&attempt->grant);
 	flow->name = 0;
 	socket_local(sk, is_ipv4(&attempt->peer), &flow->local);
 }
 
-// note_caller lets the daemon name the process behind a lookup or a request.
-static __always_inline void note_caller(const struct attempt *attempt, const struct endpoint *local)
+// note_caller tells the daemon who is behind a call to it, and what for.
+static __noinline bool note_caller(const struct attempt *attempt, const struct endpoint *local)
 {
+	struct caller caller = { attempt->socket->flow.process, attempt->peer, attempt->grant.marks };
 	struct caller_key key = {
 		.slot = attempt->socket->slot,
+		.address = local->protocol == IPPROTO_TCP ? local->address[3] : 0,
 		.port = bpf_ntohs(local->port),
 		.protocol = local->protocol,
 	};
 
-	bpf_map_update_elem(&callers, &key, &attempt->socket->flow.process, BPF_ANY);
+	return !bpf_map_update_elem(&callers, &key, &caller, BPF_ANY);
 }

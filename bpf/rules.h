@@ -18,6 +18,9 @@ static __always_inline void add_rule(struct search *search)
 		return;
 	search->grant->address |= rule->address;
 	search->grant->name |= rule->name;
+	search->grant->gates |= rule->gates;
+	search->grant->name_gates |= rule->name_gates;
+	search->grant->marks |= rule->marks;
 	search->grant->deny |= rule->deny;
 	search->grant->quiet |= rule->quiet;
 }
@@ -80,6 +83,23 @@ static __noinline void find_grant(struct attempt *attempt, __u32 name)
 		bpf_loop(search.ruleset->count, add_prefix_rule, &search, 0);
 	else
 		attempt->grant.deny = true; // its exceptions are unknown
+
+	if (attempt->at_home || attempt->grant.marks & UNOBSERVED) {
+		attempt->grant.address &= ~attempt->task->observed;
+		attempt->grant.name &= ~attempt->task->observed;
+	}
+}
+
+// is_relayed says whether a TCP connection must go to the daemon instead of its peer.
+static __always_inline bool is_relayed(const struct grant *grant)
+{
+	return grant->marks & MEDIATED || (grant->marks & (TUNNELLED | DIRECT)) == TUNNELLED;
+}
+
+// unmet returns those of the gates that are still shut.
+static __always_inline __u64 unmet(const struct task *task, __u64 gates)
+{
+	return gates ? gates & *(volatile __u64 *)&task->unmet : 0;
 }
 
 static __always_inline __u64 granting(const struct grant *grant)

@@ -30,6 +30,7 @@ enum limit {
 // The names are those of pkg/event. Zero is not a verdict, so it denies.
 enum reason {
 	NO_VERDICT,
+	WOULD_DENY,
 	GRANTED,
 	UNLISTED,
 	DENY_RULE,
@@ -48,6 +49,10 @@ enum reason {
 	PRIVATE_ADDRESS,
 	FORBIDDEN_ADDRESS,
 	SEARCH_DOMAIN,
+	WRONG_HOST,
+	WRONG_METHOD,
+	WRONG_PATH,
+	BAD_REQUEST,
 	REASONS,
 	// Outcomes on loopback that are no decision of policy, and so no event.
 	OWN_SOCKET,
@@ -56,7 +61,7 @@ enum reason {
 
 // A task is one slot of an array that the daemon maps into its memory, so
 // that a transition is a single store and no element is ever freed under a
-// reader. The daemon writes the first cache line, the programs the rest.
+// reader. The daemon writes the first part, the programs the rest.
 struct task {
 	__u64 cgroup;   // the slot's generation; zero while it is free
 	__u64 live;     // one bit for each capability that is still held
@@ -70,6 +75,8 @@ struct task {
 	__u8 dns_port[2];
 	__u32 records_read;
 	__u32 logged; // events handed to the log, to tell after a crash how many it missed
+	__u64 unmet;    // one bit for each label of a destination that is not acknowledged yet
+	__u64 observed; // the bit through which observe mode opens what is unlisted
 
 	__u64 records_written;
 	__u64 records_lost;
@@ -100,10 +107,10 @@ struct flow {
 	__u64 grant; // the capabilities of which one must be live
 	struct endpoint local;
 	struct endpoint peer;
+	struct endpoint intended; // the peer, but for a connection that the daemon carries
 	struct process process;
 	__u32 device;
 	__u32 name; // the checked server name's id, or zero
-	__u32 unused;
 };
 
 enum role {
@@ -117,7 +124,8 @@ enum service {
 	SERVICE_DNS,
 	SERVICE_API,
 	SERVICE_HARNESS,
-	SERVICE_BITS,
+	SERVICE_RELAY, // a connection that was meant for the network
+	SERVICE_BITS = 3,
 };
 
 enum phase {
@@ -135,8 +143,10 @@ struct socket_state {
 	bool inspect; // the TLS hello is under watch
 	bool doomed;  // the daemon has been asked to destroy the socket
 	struct flow flow;
-	struct endpoint nameserver; // the one that the program believes it asked
+	struct endpoint believed; // where the program believes that a redirected socket leads
 	__u32 first_seq;
+	__u64 gates;      // the labels that the connection waits for
+	__u64 name_gates; // those that it may, until its server name is known
 };
 
 // A rule belongs to a template's ruleset, or to the slot of the task that
@@ -151,12 +161,23 @@ struct rule_key {
 	__be16 port;
 };
 
+// As in pkg/policy.
+enum mark {
+	MEDIATED = 1,
+	TUNNELLED = 2,
+	DIRECT = 4,
+	UNOBSERVED = 8,
+};
+
 struct grant {
 	__u64 address; // capabilities that grant it whatever is sent
 	__u64 name;    // those that grant it to a checked server name
+	__u64 gates;
+	__u64 name_gates;
 	bool deny;
 	bool quiet;
-	__u8 unused[6];
+	__u8 marks;
+	__u8 unused[5];
 };
 
 // A ruleset lists the lengths of its address prefixes.
@@ -180,8 +201,15 @@ struct flow_key {
 
 struct caller_key {
 	__u32 slot;
+	__be32 address; // for TCP, where a port alone could be two sockets'
 	__u16 port;
 	__u16 protocol;
+};
+
+struct caller {
+	struct process process;
+	struct endpoint intended; // for SERVICE_RELAY
+	__u32 marks;
 };
 
 #define KEY_BITS(type) (8 * (sizeof(type) - sizeof(__u32)))
@@ -237,7 +265,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 8192);
 	__type(key, struct caller_key);
-	__type(value, struct process);
+	__type(value, struct caller);
 } callers SEC(".maps");
 
 // An attempt is one thing that a task's socket is trying to do.
@@ -245,6 +273,7 @@ struct attempt {
 	struct task *task;
 	struct socket_state *socket;
 	struct endpoint peer;
+	bool at_home; // the peer is one of the host's own addresses
 	struct grant grant;
 };
 

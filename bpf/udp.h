@@ -15,6 +15,9 @@ static __always_inline int send_datagram(struct __sk_buff *skb, struct bpf_sock 
 	reason = judge_sent(skb, attempt, &packet->source);
 	if (reason == OWN_SOCKET)
 		return PASS;
+	// A dropped datagram would be an error to its sender, so only the answers are kept out.
+	if (reason == GRANTED && unmet(attempt->task, attempt->grant.gates))
+		hold(attempt, attempt->grant.gates);
 
 	// The flow remembers the last peer only so as to report it once.
 	if (reason == GRANTED) {

@@ -116,7 +116,7 @@ func checkPolicyPath(path string, c *config.Config) []policyCheck {
 func checkPolicyFile(path string, c *config.Config) policyCheck {
 	t, err := parsePolicyFile(path, nil)
 	if err == nil && c != nil {
-		_, err = c.ServersOf(t)
+		err = c.Check(t)
 	}
 	if err != nil {
 		return failedPolicyCheck(path, err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"net/netip"
 	"net/url"
 	"strings"
@@ -21,8 +22,8 @@ import (
 type policyExplainFlags struct {
 	policyFlags
 	callFacts
-	address, serverName string
-	ech                 bool
+	address, serverName, method string
+	ech                         bool
 }
 
 func policyExplainCommand() *cobra.Command {
@@ -53,6 +54,7 @@ func policyExplainCommand() *cobra.Command {
 	flags.register(cmd)
 	cmd.Flags().StringVar(&flags.address, "address", "", "the `ADDRESS` that the name resolves to (default: a public one)")
 	cmd.Flags().StringVar(&flags.serverName, "server-name", "", "the `NAME` in the TLS hello, or \"\" for none (default: DEST's)")
+	cmd.Flags().StringVar(&flags.method, "method", http.MethodGet, "the `METHOD` of a request to a URL")
 	cmd.Flags().BoolVar(&flags.ech, "ech", false, "the TLS hello has the ECH extension, as a browser's does")
 	cmd.Flags().StringVar(&flags.args, "args", "", "a call's arguments, as `JSON`")
 	cmd.Flags().StringVar(&flags.principal, "principal", "", "the `USER` for whom a call is made (default: you)")
@@ -94,8 +96,8 @@ func (f *policyExplainFlags) explainConnection(t *policy.Template, state ratchet
 		Resource: d.String(), Decision: event.Deny, Reason: v.Reason, Component: event.Network,
 		State: state.Name, Version: state.Version, Capabilities: t.Names(v.Bits),
 	}
-	if v.Reason == event.Granted {
-		report.Decision = event.Allow
+	if v.Reason.Allows() {
+		report.Decision, report.Labels = event.Allow, v.Labels
 	}
 	if v.AtLookup {
 		report.Component = event.DNS
@@ -106,7 +108,39 @@ func (f *policyExplainFlags) explainConnection(t *policy.Template, state ratchet
 	if v.Rule != nil && v.Rule.Line != 0 {
 		report.File, report.Line = t.Source.File, v.Rule.Line
 	}
-	report.Detail = report.detail()
+	if report.Detail = report.detail(); v.Mediated && v.Reason.Allows() {
+		return f.explainRequest(t, state, c, destination)
+	}
+	return report, nil
+}
+
+// explainRequest goes on where the kernel would hand a connection to the harness.
+func (f *policyExplainFlags) explainRequest(t *policy.Template, state ratchet.State, c policy.Connection, destination string) (policyExplanation, error) {
+	r := policy.Request{Site: policy.Site{TLS: c.Hello.TLS, Host: cmp.Or(c.Name, c.Address.String()), Port: c.Port}, Method: strings.ToUpper(f.method)}
+	path := "/"
+	if u, err := url.Parse(destination); err == nil && u.Host != "" {
+		path, r.Query = cmp.Or(u.RawPath, u.EscapedPath(), path), u.RawQuery
+	}
+	ruling := policy.RequestRuling{Reason: event.BadRequest}
+	var err error
+	if r.Path, err = policy.ParsePath(path); err != nil {
+		ruling.Detail = err.Error()
+	} else {
+		ruling = t.DecideRequest(r, state.Labels)
+	}
+	report := policyExplanation{
+		Resource: r.Site.String() + r.Path.String(), Decision: event.Deny, Reason: ruling.Reason, Component: event.Harness,
+		State: state.Name, Version: state.Version, Detail: r.Method + ": " + ruling.Detail,
+	}
+	for _, capability := range t.Capabilities {
+		if capability.Name == ruling.Capability {
+			report.Capabilities, report.Rule = []string{capability.Name}, capability.Name
+			report.File, report.Line = t.Source.File, capability.To[0].Line
+		}
+	}
+	if ruling.Reason == event.Granted {
+		report.Decision, report.Labels, report.Credential = event.Allow, ruling.Labels, ruling.Credential
+	}
 	return report, nil
 }
 
@@ -165,8 +199,9 @@ type policyExplanation struct {
 	Line         int             `json:"line,omitempty"`
 	Detail       string          `json:"detail"`
 	// Arguments and Labels are those with which an allowed call would run.
-	Arguments json.RawMessage `json:"arguments,omitempty"`
-	Labels    []string        `json:"labels,omitempty"`
+	Arguments  json.RawMessage `json:"arguments,omitempty"`
+	Labels     []string        `json:"labels,omitempty"`
+	Credential string          `json:"credential,omitempty"`
 }
 
 func (e policyExplanation) detail() string {
@@ -176,11 +211,12 @@ func (e policyExplanation) detail() string {
 	}
 	return map[event.Reason]string{
 		event.Granted:          "granted by " + names,
+		event.WouldDeny:        "no rule names it, and only mode: observe lets it through",
 		event.Unlisted:         "no rule names it; --allow " + e.Resource + " would",
 		event.Loopback:         "the host's loopback is closed; --allow " + e.Resource + " would open that port",
 		event.DenyRule:         "the deny list names it",
 		event.Quiet:            "a quiet list names it",
-		event.Ratcheted:        "the state " + e.State + " does not keep " + names,
+		event.Ratcheted:        "the state " + e.State + " does not keep " + cmp.Or(names, "what observe mode opens"),
 		event.BadHello:         "a TLS rule covers this port, so the connection must start with a TLS hello",
 		event.NoServerName:     "a TLS rule covers this port, so the hello must name the server",
 		event.ServerName:       "the hello must name a server that the task resolved to this address",
@@ -200,6 +236,9 @@ func (e policyExplanation) writeText(b *strings.Builder) {
 	}
 	if e.Arguments != nil {
 		fmt.Fprintf(b, "  runs with: %s\n", e.Arguments)
+	}
+	if e.Credential != "" {
+		fmt.Fprintf(b, "  sent with the credential: %s\n", e.Credential)
 	}
 	if len(e.Labels) > 0 {
 		fmt.Fprintf(b, "  its response is held until the task has met: %s\n", list(e.Labels))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/ratchet"
 )
@@ -36,6 +37,7 @@ type policySummary struct {
 	File         string             `json:"file,omitempty"`
 	Policy       string             `json:"policy"`
 	TTL          string             `json:"ttl"`
+	Mode         event.Mode         `json:"mode,omitempty"`
 	Principals   []string           `json:"principals,omitempty"`
 	State        string             `json:"state"`
 	Version      uint32             `json:"version"`
@@ -59,6 +61,7 @@ type policyCapability struct {
 	Name         string   `json:"name"`
 	Live         bool     `json:"live"`
 	To           []string `json:"to"`
+	Rule         []string `json:"rule,omitempty"`
 	Preset       bool     `json:"preset,omitempty"`
 	AllowPrivate bool     `json:"allow_private,omitempty"`
 	AllowECH     bool     `json:"allow_ech,omitempty"`
@@ -78,7 +81,7 @@ type policyState struct {
 
 func summarisePolicy(t *policy.Template, state ratchet.State) policySummary {
 	s := policySummary{
-		File: t.Source.File, Policy: t.Digest, TTL: t.TTL.String(), Principals: t.Principals,
+		File: t.Source.File, Policy: t.Digest, TTL: t.TTL.String(), Mode: t.Mode, Principals: t.Principals,
 		State: state.Name, Version: state.Version, Capabilities: []policyCapability{},
 		Deny: spellings(t.Deny), Quiet: spellings(t.Quiet),
 		Write: t.Write, Hide: t.Hide, Sockets: t.Sockets, Listen: spellings(t.Listen), Limits: t.Limits,
@@ -86,7 +89,7 @@ func summarisePolicy(t *policy.Template, state ratchet.State) policySummary {
 	}
 	for i, c := range t.Capabilities {
 		s.Capabilities = append(s.Capabilities, policyCapability{
-			Name: c.Name, Live: state.Live>>i&1 != 0, To: spellings(c.To), Preset: c.Preset, AllowECH: t.ECH>>i&1 != 0,
+			Name: c.Name, Live: state.Live>>i&1 != 0, To: spellings(c.To), Rule: c.Describe(), Preset: c.Preset, AllowECH: t.ECH>>i&1 != 0,
 			AllowPrivate: slices.ContainsFunc(c.To, func(d policy.Destination) bool { return d.AllowPrivate }),
 		})
 	}
@@ -128,6 +131,9 @@ func (s policySummary) writeText(b *strings.Builder) {
 	}
 	section("policy", s.Policy)
 	section("ttl", s.TTL)
+	if s.Mode != "" {
+		section("mode", string(s.Mode)+": until a transition, unlisted public destinations are allowed")
+	}
 	section("principals", s.Principals...)
 	section("state", fmt.Sprintf("%s, version %d", s.State, s.Version))
 	if len(s.Capabilities) == 0 {
@@ -135,7 +141,7 @@ func (s policySummary) writeText(b *strings.Builder) {
 	}
 	for _, c := range s.Capabilities {
 		section("egress", c.heading())
-		for _, to := range c.To {
+		for _, to := range slices.Concat(c.To, c.Rule) {
 			section("", "  "+to)
 		}
 	}

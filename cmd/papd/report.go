@@ -18,11 +18,14 @@ var explanations = map[event.Reason]string{
 	event.ServerName:       "that server name is not allowed at that address",
 	event.NoServerName:     "the TLS hello names no server",
 	event.ECH:              "the TLS hello may hide its name; see allow_ech and the browser preset",
-	event.BadHello:         "the rule is for TLS, and this was not; see tcp://",
+	event.BadHello:         "the rule is for TLS, and this was not (see tcp://), or the program does not trust $PAPD_CA",
 	event.Loopback:         "that port is not the task's own",
 	event.Inbound:          "a call from outside the task; see listen",
 	event.SocketKind:       "only TCP and UDP are possible",
 	event.PrivateAddress:   "it resolves to a private address; a template's rule can say allow_private: true",
+	event.WrongHost:        "the request names another host than its connection is to",
+	event.WrongMethod:      "no rule for that path has its method",
+	event.WrongPath:        "no rule for that host has its path",
 	event.BadArguments:     "its arguments are outside the rule",
 	event.NotGranted:       "the rule's \"allow\" does not list that",
 	event.BadRule:          "the rule names what the server does not have; see papd tool list",
@@ -31,6 +34,10 @@ var explanations = map[event.Reason]string{
 
 // printDenials says what was denied, and what would allow it.
 func (f *runFlags) printDenials(report *client.Report) {
+	if report.WouldDeny > 0 {
+		notify(fmt.Sprintf("enforced, the template would have denied %d lookups and connections; see papd review %s",
+			report.WouldDeny, strings.TrimSuffix(report.Template, "+allow")))
+	}
 	var remedies []string
 	for _, denial := range report.Denials {
 		line := "denied " + denial.Resource

@@ -88,11 +88,14 @@ func (f *runFlags) run(ctx context.Context, command []string) (status int, err e
 	if err != nil {
 		return 0, err
 	}
+	if launch.Mode == event.Observe {
+		notify("OBSERVE MODE: this task can reach any public destination; what its template doesn't list is only recorded")
+	}
 	box := launch.Sandbox
 	result, err := sandbox.Run(sandbox.Spec{
 		Command: command, User: account, Task: launch.ID, Cgroup: launch.Cgroup, Ticket: launch.Ticket,
 		Nested: nested, Deadline: launch.Deadline, Write: box.Write, Hide: box.Hide, Sockets: box.Sockets,
-		PassEnv: slices.Concat(box.PassEnv, f.env), SetEnv: box.SetEnv, Secret: box.Secret, Harness: box.Harness, Notify: notify,
+		PassEnv: slices.Concat(box.PassEnv, f.env), SetEnv: box.SetEnv, Secret: box.Secret, Harness: box.Harness, CA: launch.CA, Notify: notify,
 	})
 	if err != nil {
 		result.Status = statusFailure

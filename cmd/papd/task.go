@@ -11,6 +11,7 @@ import (
 
 	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/event"
 )
 
 func taskCommand() *cobra.Command {
@@ -35,10 +36,10 @@ func taskListCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			rows := [][]string{{"ID", "TEMPLATE", "PRINCIPAL", "STATE", "LEFT", "FLOWS", "DENIED", "ACTOR"}}
+			rows := [][]string{{"ID", "TEMPLATE", "MODE", "PRINCIPAL", "STATE", "LEFT", "FLOWS", "DENIED", "ACTOR"}}
 			for _, t := range tasks {
 				rows = append(rows, []string{
-					t.ID, t.Template, t.Principal, t.State, time.Until(t.Deadline).Round(time.Second).String(),
+					t.ID, t.Template, modeName(t.Mode), t.Principal, t.State, time.Until(t.Deadline).Round(time.Second).String(),
 					fmt.Sprint(t.Flows), fmt.Sprint(t.Denied), t.Actor,
 				})
 			}
@@ -48,6 +49,8 @@ func taskListCommand() *cobra.Command {
 	out.register(cmd)
 	return cmd
 }
+
+func modeName(mode event.Mode) string { return cmp.Or(string(mode), "enforce") }
 
 func taskShowCommand() *cobra.Command {
 	var out output
@@ -63,6 +66,7 @@ func taskShowCommand() *cobra.Command {
 			rows := [][]string{
 				{"id", t.ID},
 				{"template", t.Template + " " + t.Policy},
+				{"mode", modeName(t.Mode)},
 				{"principal", t.Principal},
 				{"actor", t.Actor},
 				{"cgroup", t.Cgroup},

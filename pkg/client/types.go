@@ -65,6 +65,10 @@ type Task struct {
 	Cgroup    string    `json:"cgroup"`
 	Started   time.Time `json:"started"`
 	Deadline  time.Time `json:"deadline"`
+	// Mode is empty for a task that is enforced in full.
+	Mode event.Mode `json:"mode,omitempty"`
+	// CA is the certificate, in PEM, with which its harness answers for the hosts at the request depth.
+	CA string `json:"ca,omitempty"`
 
 	State   string   `json:"state"`
 	Version uint32   `json:"version"`
@@ -72,9 +76,11 @@ type Task struct {
 	Live    []string `json:"live"`
 	Removed []string `json:"removed"`
 
-	Flows  uint64      `json:"flows"` // allowed so far
-	Denied uint64      `json:"denied"`
-	Bytes  event.Bytes `json:"bytes"`
+	Flows  uint64 `json:"flows"` // allowed so far
+	Denied uint64 `json:"denied"`
+	// WouldDeny counts the connections and lookups that only observe mode allowed.
+	WouldDeny uint64      `json:"would_deny,omitempty"`
+	Bytes     event.Bytes `json:"bytes"`
 	// Ended is why the task ended, or empty while it lives.
 	Ended event.Reason `json:"ended,omitempty"`
 }

@@ -39,9 +39,11 @@ type Config struct {
 	Log       Log
 	Export    Export
 
-	Servers    map[string]upstream.Server // by their names, in lower case
-	TrustRoots string
-	secrets    []string // the credentials' files
+	// Servers and Credentials are by their names, in lower case.
+	Servers     map[string]upstream.Server
+	Credentials map[string]*upstream.Credential
+	TrustRoots  string
+	Proxy       *Proxy // or nil
 }
 
 // HarnessDir holds the socket at which tasks reach their harnesses.
@@ -49,8 +51,23 @@ func (c *Config) HarnessDir() string { return c.Socket + ".harness" }
 
 // Secrets lists the instance's files that no task or helper may see.
 func (c *Config) Secrets() []string {
-	paths := slices.Concat([]string{c.StateDir, c.PolicyDir, c.Socket, c.File}, c.secrets)
+	paths := []string{c.StateDir, c.PolicyDir, c.Socket, c.File}
+	for _, credential := range c.Credentials {
+		paths = append(paths, credential.File)
+	}
 	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
+}
+
+// Check refuses a template that doesn't fit the configuration.
+func (c *Config) Check(t *policy.Template) error {
+	_, err := c.ServersOf(t)
+	if err == nil {
+		_, err = c.CredentialsOf(t)
+	}
+	if err == nil && c.Proxy != nil {
+		err = c.Proxy.CheckClosed(t, c.Proxy.URL.Hostname())
+	}
+	return err
 }
 
 // ServersOf returns the servers that a template's rules name.
@@ -70,6 +87,14 @@ func (c *Config) ServersOf(t *policy.Template) (servers []upstream.Server, err e
 		return nil, mistakes
 	}
 	return servers, nil
+}
+
+// ReadTrustRoots returns the certificates that are trusted beside the system's, in PEM.
+func (c *Config) ReadTrustRoots() ([]byte, error) {
+	if c.TrustRoots == "" {
+		return nil, nil
+	}
+	return os.ReadFile(c.TrustRoots)
 }
 
 // LogDir is where the activity log's segments are.
@@ -94,9 +119,6 @@ func parse(file string, text []byte) (*Config, error) {
 	document := strictyaml.Read(file, text)
 	keys := document.Root().Fields("version", "socket", "state_dir", "policy_dir", "cgroup", "metrics", "dns", "adhoc",
 		"servers", "credentials", "trust_roots", "proxy", "log", "export")
-	if keys["proxy"].Present() {
-		keys["proxy"].Errorf("not supported by this version of papd; remove it")
-	}
 	if version, ok := keys["version"].Text(); ok && version != "1" {
 		keys["version"].Errorf("this papd reads version 1, not %s", strictyaml.Quote(version))
 	}
@@ -112,9 +134,7 @@ func parse(file string, text []byte) (*Config, error) {
 	credentials := readCredentials(keys["credentials"])
 	c.Servers, c.TrustRoots = readServers(keys["servers"], credentials), readPath(keys["trust_roots"], "")
 	c.Log, c.Export = readLog(keys["log"]), readExport(keys["export"], credentials)
-	for _, credential := range credentials {
-		c.secrets = append(c.secrets, credential.File)
-	}
+	c.Credentials, c.Proxy = credentials, readProxy(keys["proxy"], credentials)
 	const maxSocketPath = 107
 	if len(c.Socket) > maxSocketPath {
 		keys["socket"].Errorf("a unix socket's path has at most %d bytes", maxSocketPath)

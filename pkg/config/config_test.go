@@ -82,7 +82,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		"dns: {upstreams: dns.test}":           "not an address",
 		"adhoc: perhaps":                       "true or false",
 		"version: 2":                           "reads version 1",
-		"proxy: {url: x}":                      "not supported",
+		"proxy: {url: x}":                      "such as",
 	} {
 		_, err := parse("papd.yaml", []byte("# first\n"+text))
 		if err == nil || !strings.HasPrefix(err.Error(), "papd.yaml:2: ") || !strings.Contains(err.Error(), cause) {

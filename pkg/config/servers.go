@@ -2,15 +2,12 @@ package config
 
 import (
 	"cmp"
-	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 	"time"
-
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/strictyaml"
@@ -89,6 +86,9 @@ func readCommand(s *upstream.Server, f fields) (hosts []string) {
 		d, err := policy.ParseDestination(text)
 		if err != nil {
 			at.Errorf("%v", err)
+		} else if d.Scheme == policy.SchemeHTTP {
+			d.Scheme = policy.SchemeTCP
+			at.Errorf("papd does not see a server's requests; write %s", d)
 		} else if !strings.ContainsAny(text, ".:") {
 			at.Errorf("presets don't work here; name destinations, or for a host of that name write https://%s", text)
 		}
@@ -164,68 +164,4 @@ func readEndpoints(v, server strictyaml.Value) (endpoints []upstream.Endpoint) {
 		server.Errorf("an API needs \"tools\", as in {status: {method: GET, path: /status}}")
 	}
 	return endpoints
-}
-
-func readCredentials(v strictyaml.Value) map[string]*upstream.Credential {
-	credentials := map[string]*upstream.Credential{}
-	for _, e := range v.Entries() {
-		f := e.Value.Fields("file", "to", "header", "prefix", "env", "token_url", "client_id", "scopes")
-		c := &upstream.Credential{Name: e.Name, File: readPath(f["file"], ""), Header: "Authorization", Prefix: "Bearer "}
-		for host, at := range f["to"].Texts {
-			if strings.ContainsAny(host, "/*") {
-				at.Errorf("%s is not one host's name or address", strictyaml.Quote(host))
-			} else if d, err := policy.ParseDestination(host); err == nil && d.Name != "" {
-				host = d.Name
-			}
-			c.To = append(c.To, strings.ToLower(host))
-		}
-		if c.File == "" || !f["to"].Present() {
-			e.Key.Errorf("%s needs \"file\", and under \"to\" the only hosts that it may be sent to", strictyaml.Quote(e.Name))
-		}
-		if header, ok := f["header"].Text(); ok && !strings.EqualFold(header, c.Header) {
-			if c.Header, c.Prefix = header, ""; !httpguts.ValidHeaderFieldName(header) {
-				f["header"].Errorf("%s is not the name of a header", strictyaml.Quote(header))
-			}
-		}
-		if f["prefix"].Present() {
-			c.Prefix = f["prefix"].Verbatim()
-		}
-		c.Env, _ = f["env"].Text()
-		c.ClientID, _ = f["client_id"].Text()
-		for scope := range f["scopes"].Texts {
-			c.Scopes = append(c.Scopes, scope)
-		}
-		var host string
-		if c.TokenURL, host, c.TokenDestination = readURL(f["token_url"]); c.TokenURL != "" && !slices.Contains(c.To, host) {
-			f["token_url"].Errorf("the secret would go to %s; add that to \"to\"", host)
-		}
-		if f["token_url"].Present() != f["client_id"].Present() {
-			e.Key.Errorf("\"token_url\" and \"client_id\" go together")
-		}
-		credentials[strings.ToLower(e.Name)] = c
-	}
-	return credentials
-}
-
-func attachCredential(s *upstream.Server, v strictyaml.Value, credentials map[string]*upstream.Credential, hosts []string) {
-	name, ok := v.Text()
-	if !ok {
-		return
-	}
-	c := credentials[strings.ToLower(name)]
-	if s.Credential = c; c == nil {
-		v.Errorf("no credential %s%s", strictyaml.Quote(name), strictyaml.Hint(name, slices.Sorted(maps.Keys(credentials))))
-		return
-	}
-	for _, host := range hosts {
-		if host != "" && !slices.Contains(c.To, host) {
-			v.Errorf("this server could send %s to %s, which is not under its \"to\"", strictyaml.Quote(name), host)
-		}
-	}
-	switch {
-	case s.Command != nil && (c.Env == "" || c.TokenURL != ""):
-		v.Errorf("a command gets a credential in the variable that its \"env\" names, and can't use \"token_url\"")
-	case c.TokenURL != "":
-		s.Egress = append(s.Egress, c.TokenDestination)
-	}
 }

@@ -225,12 +225,10 @@ func (l *insideListener) Close() error {
 
 func (l *insideListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-// serveCall takes a task's TCP connection to the daemon, for DNS, the API or its harness.
+// serveCall takes a task's TCP connection to the daemon, for DNS, the API, its harness or a relay.
 func (d *Daemon) serveCall(conn *net.TCPConn) {
 	kernel, wants := d.enforcer.Called(conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr())
-	d.mu.RLock()
-	t := d.byKernel[kernel]
-	d.mu.RUnlock()
+	t := d.taskOf(kernel)
 	if t == nil {
 		_ = conn.Close()
 		return
@@ -241,8 +239,13 @@ func (d *Daemon) serveCall(conn *net.TCPConn) {
 	}
 
 	// Only a task's own connection has a caller on record.
+	known := kernel.TakeCaller(policy.TCP, conn.RemoteAddr().(*net.TCPAddr).AddrPort())
+	if wants == egress.ServiceRelay {
+		t.relay(conn, known)
+		return
+	}
 	p := &peer{Conn: conn, caller: caller{uid: t.Owner, task: t}}
-	p.pid = int(kernel.TakeCaller(policy.TCP, conn.RemoteAddr().(*net.TCPAddr).AddrPort().Port()).PID)
+	p.pid = int(known.Process.PID)
 	var ok bool
 	var err error
 	if p.pidfd, err = unix.PidfdOpen(p.pid, 0); err != nil {
@@ -258,7 +261,7 @@ func (d *Daemon) serveCall(conn *net.TCPConn) {
 		if _, err := d.identify(p); err != nil {
 			turnAway(p, err)
 		} else {
-			d.handOver(t, p)
+			d.handOver(t, p, nil)
 		}
 		return
 	}

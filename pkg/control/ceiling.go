@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/papd/papd/pkg/client"
+	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 )
 
@@ -33,7 +34,7 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 		}
 		defer d.templates.release(installed)
 		// One that names nobody gives no more than the caller's own copy of it would.
-		open := len(installed.Principals) == 0 && d.config.AdHoc && len(installed.Tools) == 0
+		open := len(installed.Principals) == 0 && d.config.AdHoc && !installed.NeedsInstalling()
 		if t.parent == nil && !open && !who.isAmong(installed.Principals) {
 			return forbidden("template %q is for root and the principals that it names: %s",
 				request.Template, cmp.Or(strings.Join(installed.Principals, ", "), "none"))
@@ -42,8 +43,8 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 			t.setTemplate(d.templates.hold(installed.key, nil))
 			return nil
 		}
-		if t.parent == nil && len(installed.Tools) > 0 && !who.isRoot() {
-			return forbidden("only root may widen a template that has tools; run it without --allow")
+		if t.parent == nil && installed.NeedsInstalling() && !who.isRoot() {
+			return forbidden("only root may widen a template that has tools or credentials; run it without --allow")
 		}
 		if !t.Installed {
 			t.Template += "+allow"
@@ -67,16 +68,16 @@ func (d *Daemon) chooseTemplate(t *task, who *caller, request *client.Dispatch) 
 	if err != nil {
 		return err
 	}
-	if len(chosen.Tools) > 0 && t.parent == nil && request.Template == "" {
+	if request.Template == "" && (chosen.NeedsInstalling() && t.parent == nil || chosen.Mode == event.Observe) {
 		d.templates.release(chosen)
-		return forbidden("tools come only through installed templates; put the file in %s, run papd reload, and use --template NAME", d.config.PolicyDir)
+		return forbidden("tools, credentials and mode: observe come only through installed templates; put the file in %s, run papd reload, and use --template NAME", d.config.PolicyDir)
 	}
 	t.setTemplate(chosen)
 	return nil
 }
 
 func (t *task) setTemplate(chosen *template) {
-	t.template, t.Source, t.Policy = chosen, chosen.key, chosen.Digest
+	t.template, t.Source, t.Policy, t.Mode = chosen, chosen.key, chosen.Digest, chosen.Mode
 }
 
 func lifetimeOf(t *task, request *client.Dispatch) (time.Duration, error) {

@@ -25,6 +25,7 @@ import (
 	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/resolver"
 	"github.com/papd/papd/pkg/state"
+	"github.com/papd/papd/pkg/tunnel"
 )
 
 // A Daemon is one running instance.
@@ -45,6 +46,8 @@ type Daemon struct {
 	networks  *networks
 	metrics   *metrics
 	inside    *insideListener
+	proxy     *tunnel.Proxy // or nil
+	tunnels   quota
 	closers   []func() error
 
 	// working counts what must finish before the kernel's maps are let go.
@@ -106,6 +109,9 @@ func (d *Daemon) open() (err error) {
 	d.closers = append(d.closers, d.networks.close)
 	d.metrics = newMetrics(d)
 	d.templates = newTemplates(d.enforcer, d.store)
+	if d.templates.common, err = d.openProxy(); err != nil {
+		return err
+	}
 
 	if err := d.startExport(); err != nil {
 		return err

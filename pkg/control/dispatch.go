@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/papd/papd/pkg/authority"
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/event"
@@ -55,6 +56,15 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		return nil, err
 	}
 
+	if err := d.checkProxyClosed(t.template.Template); err != nil {
+		return nil, err
+	}
+	if names := t.template.MediatedNames(); len(names) > 0 {
+		if t.CA, err = authority.New(t.ID, names, time.Now().Add(lifetime)); err != nil {
+			return nil, badRequest("%v", err)
+		}
+	}
+
 	for i, label := range request.Labels {
 		request.Labels[i] = strings.ToLower(label)
 	}
@@ -76,7 +86,10 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 	} else if err := t.meetInParent(request.Labels); err != nil {
 		return nil, err
 	}
-	spec := egress.TaskSpec{Rules: rules, Live: t.advance(), ECH: t.template.ECH, Version: t.version(), Lifetime: lifetime}
+	spec := egress.TaskSpec{
+		Rules: rules, Live: t.advance(), ECH: t.template.ECH, Observed: t.template.Observed, Unmet: t.unmet(),
+		Version: t.version(), Lifetime: lifetime,
+	}
 	network, err := d.place(t, cmp.Or(request.NetworkOf, who.pid), request.Adopt, &undo)
 	if err != nil {
 		return nil, err

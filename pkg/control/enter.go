@@ -14,6 +14,11 @@ func (t *task) launch(inputs []input) *client.Launch {
 	c := t.daemon.config
 	env := map[string]string{"PAPD_HARNESS_URL": client.HarnessURL}
 	maps.Copy(env, t.template.SetEnv)
+	for _, name := range t.root().template.Credentials() {
+		if credential := c.Credentials[name]; credential != nil && credential.Env != "" {
+			env[credential.Env] = "papd-placeholder-" + name // programs won't start without something there
+		}
+	}
 	var results rawjson.Object
 	for _, in := range inputs {
 		results = results.With(strings.TrimPrefix(in.name, "result:"), in.value)

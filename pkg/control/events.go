@@ -18,7 +18,7 @@ import (
 // eventOf starts an event with what is always said of its task.
 func eventOf(t *state.Task) event.Event {
 	return event.Event{
-		Task: t.ID, Graph: t.Graph, Template: t.Template, Policy: t.Policy, Principal: t.Principal, Actor: t.Actor,
+		Task: t.ID, Graph: t.Graph, Template: t.Template, Policy: t.Policy, Principal: t.Principal, Actor: t.Actor, Mode: t.Mode,
 		Component: event.Engine, Resource: "task:" + t.ID, Decision: event.Allow,
 	}
 }
@@ -36,7 +36,10 @@ func (t *task) lifeEvent(operation event.Operation, reason event.Reason) event.E
 
 // decided logs one of the kernel's decisions.
 func (t *task) decided(decision egress.Decision) {
-	if decision.Operation == event.Lose {
+	if decision.Gates != 0 {
+		t.held(decision.Gates, resourceOf(&decision))
+		return
+	} else if decision.Operation == event.Lose {
 		cmp.Or(t.helps, t).kernel.Logged(decision.Lost)
 		t.recordLoss(decision.Lost, event.Overflow)
 		return
@@ -46,14 +49,21 @@ func (t *task) decided(decision egress.Decision) {
 	if decision.Operation != event.Socket {
 		e.Host, e.Address = decision.Host, decision.Peer.Addr().String()
 	}
+	if policy.StandIns.Contains(decision.Peer.Addr()) {
+		e.Address = ""
+	}
 	t.record(e)
 }
 
 // record logs a decision on traffic, a lookup or a call.
 func (t *task) record(e event.Event) {
-	if e.Reason != event.Granted {
+	if !e.Reason.Allows() {
 		e.Decision = event.Deny
-		t.denials.add(&e)
+		if t.helps == nil {
+			t.denials.add(&e)
+		} else if t.Actor == harnessActors[forRequests] { // the task sees only a failure
+			t.helps.denials.add(&e)
+		}
 	}
 	cmp.Or(t.helps, t).kernel.Logged(1)
 	t.daemon.log.Record(e)
@@ -71,6 +81,7 @@ func (t *task) capability(bits ratchet.Bits) string {
 	if live := bits & t.kernel.Live(); live != 0 {
 		bits = live
 	}
+	bits &^= t.template.Observed
 	return strings.Join(t.template.Names(bits&-bits), "")
 }
 

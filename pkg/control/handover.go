@@ -7,11 +7,17 @@ import (
 	"os"
 	"time"
 
+	"github.com/papd/papd/pkg/link"
 	"github.com/papd/papd/pkg/sandbox"
 )
 
 // handOver gives a task's connection to its graph's harness, which it starts if need be.
-func (d *Daemon) handOver(t *task, conn net.Conn) {
+// With a site, the connection was meant for that.
+func (d *Daemon) handOver(t *task, conn net.Conn, site *link.Site) {
+	r := forTools
+	if site != nil {
+		r = forRequests
+	}
 	if !d.begin() {
 		turnAway(conn, errStopping)
 		return
@@ -20,10 +26,10 @@ func (d *Daemon) handOver(t *task, conn net.Conn) {
 	g := t.graph
 	g.admitting.Lock()
 	defer g.admitting.Unlock()
-	h, err := t.harness()
-	if err == nil && h.admit(t, conn) != nil { // it has only just died
-		if h, err = t.harness(); err == nil {
-			err = h.admit(t, conn)
+	h, err := t.harness(r)
+	if err == nil && h.admit(t, conn, site) != nil { // it has only just died
+		if h, err = t.harness(r); err == nil {
+			err = h.admit(t, conn, site)
 		}
 	}
 	if err != nil {
@@ -47,7 +53,7 @@ func (d *Daemon) serveHarnessSocket(listener *peerListener) error {
 			if who, err := d.identify(conn.(*peer)); err != nil || who.task == nil {
 				turnAway(conn, errors.Join(forbidden("the harness answers only inside a task"), err))
 			} else {
-				d.handOver(who.task, conn)
+				d.handOver(who.task, conn, nil)
 			}
 		}()
 	}

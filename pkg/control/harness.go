@@ -4,7 +4,6 @@ import (
 	"errors"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -27,8 +26,24 @@ var (
 	serverUser  = sandbox.User{UID: 65532, GID: 65532, Name: "papd-server"}
 )
 
+// A role is what a harness is for. The two hold different secrets and reach different
+// hosts, so each is a process of its own.
+type role int
+
+const (
+	forTools role = iota
+	forRequests
+	roles
+)
+
+// harnessActors name them in the log.
+var harnessActors = [roles]string{"harness", "harness:requests"}
+
+func (t *task) isHarness() bool { return t.helps != nil && slices.Contains(harnessActors[:], t.Actor) }
+
 // A harness is the daemon's hold on a graph's harness process.
 type harness struct {
+	role    role
 	root    *task
 	conn    *link.Conn
 	process *helper
@@ -46,10 +61,10 @@ type harness struct {
 }
 
 // harness returns the graph's harness. It needs graph.admitting.
-func (t *task) harness() (*harness, error) {
+func (t *task) harness(r role) (*harness, error) {
 	g := t.graph
 	g.mu.Lock()
-	h, root, ended := g.harness, t.root(), t.ended != ""
+	h, root, ended := g.harnesses[r], t.root(), t.ended != ""
 	g.mu.Unlock()
 	if ended {
 		return nil, conflict("task %s has ended", t.ID)
@@ -60,7 +75,7 @@ func (t *task) harness() (*harness, error) {
 			return nil, err
 		}
 	}
-	return startHarness(root)
+	return startHarness(root, r)
 }
 
 func (t *task) root() *task {
@@ -70,28 +85,52 @@ func (t *task) root() *task {
 	return t
 }
 
-func startHarness(root *task) (_ *harness, err error) {
-	c, g := root.daemon.config, root.graph
-	setup := &link.Setup{}
-	if setup.Servers, err = c.ServersOf(root.template.Template); err != nil {
-		return nil, err
+// brief returns what a harness is told, and what it may reach, which the caller must release.
+func (r role) brief(root *task) (setup *link.Setup, reach *template, err error) {
+	c, templates := root.daemon.config, root.daemon.templates
+	setup = &link.Setup{Requests: r == forRequests}
+	if setup.TrustRoots, err = c.ReadTrustRoots(); err != nil {
+		return nil, nil, err
 	}
-	if c.TrustRoots != "" {
-		if setup.TrustRoots, err = os.ReadFile(c.TrustRoots); err != nil {
-			return nil, err
+	if r == forRequests {
+		if setup.Credentials, err = c.CredentialsOf(root.template.Template); err != nil {
+			return nil, nil, err
 		}
+		key := root.template.key + " for requests"
+		if reach = templates.hold(key, nil); reach != nil {
+			return setup, reach, nil
+		}
+		own, err := root.template.ForHarness(c.TokenDestination)
+		if err != nil {
+			return nil, nil, err
+		}
+		return setup, templates.hold(key, own), nil
+	}
+	if setup.Servers, err = c.ServersOf(root.template.Template); err != nil {
+		return nil, nil, err
 	}
 	remote := slices.DeleteFunc(slices.Clone(setup.Servers), func(s upstream.Server) bool { return s.Command != nil })
 	for i := range setup.Servers {
 		setup.Servers[i].Env = nil // not the harness's business
 	}
+	reach, err = templates.acquire(reachOf(remote), nil)
+	return setup, reach, err
+}
+
+func startHarness(root *task, r role) (*harness, error) {
+	g := root.graph
+	setup, reach, err := r.brief(root)
+	if err != nil {
+		return nil, err
+	}
+	defer root.daemon.templates.release(reach)
 	conn, far, err := link.Pair()
 	if err != nil {
 		return nil, err
 	}
 	defer far.Close()
-	h := &harness{root: root, conn: conn, silent: make(chan struct{}), fenced: make(chan uint64, 1), known: map[string]*task{}}
-	if h.process, err = h.addHelper("harness", remote); err == nil {
+	h := &harness{role: r, root: root, conn: conn, silent: make(chan struct{}), fenced: make(chan uint64, 1), known: map[string]*task{}}
+	if h.process, err = h.addHelper(harnessActors[r], reach); err == nil {
 		// A call passes through several goroutines, and waking a thread for each costs more
 		// than the call. One core is also all that a task can make its harness take.
 		tuning := map[string]string{"GOMAXPROCS": "1", "GOGC": "300", "GOMEMLIMIT": "96MiB"}
@@ -107,7 +146,7 @@ func startHarness(root *task) (_ *harness, err error) {
 	// From here on transitions fence it. It reads this first.
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.harness = h; root.ended != "" {
+	if g.harnesses[r] = h; root.ended != "" {
 		h.hangUp()
 	}
 	return h, h.order(&link.Order{Fence: &link.Fence{Labels: g.labels}})
@@ -129,7 +168,7 @@ func (h *harness) hangUp() {
 	_ = h.conn.Close()
 }
 
-func (h *harness) admit(t *task, conn net.Conn) error {
+func (h *harness) admit(t *task, conn net.Conn, site *link.Site) error {
 	if p, ok := conn.(*peer); ok {
 		conn = p.Conn
 	}
@@ -138,7 +177,7 @@ func (h *harness) admit(t *task, conn net.Conn) error {
 		return err
 	}
 	var sendErr error
-	err = raw.Control(func(fd uintptr) { sendErr = h.order(&link.Order{Caller: t.ID}, int(fd)) })
+	err = raw.Control(func(fd uintptr) { sendErr = h.order(&link.Order{Caller: t.ID, Site: site}, int(fd)) })
 	return errors.Join(err, sendErr)
 }
 
@@ -152,6 +191,9 @@ func (h *harness) introduce(t *task) error {
 	}
 	t.graph.mu.Lock()
 	info := &link.Task{ID: t.ID, Parent: t.Parent, Principal: t.Principal, Source: t.template.Source, Spent: maps.Clone(t.Spent)}
+	if h.role == forRequests {
+		info.CA = t.CA
+	}
 	h.mu.Lock()
 	if t.ended == "" {
 		h.known[t.ID] = t
@@ -194,8 +236,14 @@ func (h *harness) fence(labels []string) error {
 // root task the harness ends too.
 func (t *task) leaveHarness() {
 	t.graph.mu.Lock()
-	h := t.graph.harness
+	harnesses := t.graph.harnesses
 	t.graph.mu.Unlock()
+	for _, h := range harnesses {
+		t.leave(h)
+	}
+}
+
+func (t *task) leave(h *harness) {
 	switch {
 	case h == nil:
 	case t.parent == nil:

@@ -44,15 +44,13 @@ func reachOf(servers []upstream.Server) policy.Source {
 }
 
 // addHelper makes a helper's place in the kernel, as narrow as the graph is by now.
-func (h *harness) addHelper(actor string, servers []upstream.Server) (_ *helper, err error) {
+func (h *harness) addHelper(actor string, reach *template) (_ *helper, err error) {
 	var undo undoList
 	defer func() { undo.runIf(err) }()
 	root, d := h.root, h.root.daemon
 	t := &task{Task: root.Task, daemon: d, graph: root.graph, helps: root}
 	t.Actor, t.Adopted, t.Cgroup = actor, false, d.subtree.Join(cgroupPrefix+root.ID+"-"+randomHex(4))
-	if t.template, err = d.templates.acquire(reachOf(servers), nil); err != nil {
-		return nil, err
-	}
+	t.template = d.templates.hold(reach.key, nil)
 	undo.add(func() error { d.templates.release(t.template); return nil })
 	rules, err := d.templates.load(t.template)
 	if err := errors.Join(err, t.Cgroup.Make()); err != nil {
@@ -68,7 +66,10 @@ func (h *harness) addHelper(actor string, servers []upstream.Server) (_ *helper,
 	if root.ended != "" || h.closed.Load() {
 		return nil, conflict("task %s has ended", root.ID)
 	}
-	spec := egress.TaskSpec{Cgroup: t.CgroupID, Rules: rules, Live: t.advance(), Version: t.version(), Lifetime: root.kernel.Remaining()}
+	spec := egress.TaskSpec{
+		Cgroup: t.CgroupID, Rules: rules, Live: t.advance(), Unmet: t.unmet(), Version: t.version(),
+		Lifetime: root.kernel.Remaining(), Pooled: t.isHarness(),
+	}
 	if t.kernel, err = d.enforcer.Add(spec); err != nil {
 		return nil, err
 	}
@@ -86,8 +87,12 @@ func (h *harness) addHelper(actor string, servers []upstream.Server) (_ *helper,
 	return p, nil
 }
 
-// reach returns a helper's capabilities: those of the servers that still have a tool.
+// reach returns a helper's capabilities: those of the servers that still have a tool, or
+// for the harness of requests the root task's own.
 func (t *task) reach() (live ratchet.Bits) {
+	if t.Actor == harnessActors[forRequests] {
+		return t.helps.kernel.Live()
+	}
 	servers := t.helps.template.Servers(t.graph.labels)
 	for i, c := range t.template.Capabilities {
 		if slices.Contains(servers, c.Name) {

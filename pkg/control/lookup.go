@@ -1,9 +1,11 @@
 package control
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 
+	"github.com/papd/papd/pkg/egress"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/resolver"
@@ -18,6 +20,9 @@ type service struct {
 
 // serveIn gives the task its DNS in a namespace, and watches its sockets there.
 func (t *task) serveIn(n *network) error {
+	if err := t.impose(n); err != nil {
+		return err
+	}
 	// Keeping the port keeps resolvers' connected sockets working.
 	socket, err := n.listenUDP(t.kernel.DNSPort())
 	if err != nil {
@@ -56,6 +61,33 @@ func (s *service) Admit(name string) event.Reason {
 	return reason
 }
 
+// StandIn implements resolver.Task. A name needs no real address if none of its
+// traffic goes straight there, and then shares none with a name whose traffic does.
+func (s *service) StandIn(name string) (netip.Addr, event.Reason) {
+	t := s.task
+	if address, has := t.kernel.StandIn(name); has {
+		return address, event.Granted
+	} else if t.daemon.proxy == nil && !t.template.Mediates() {
+		return netip.Addr{}, event.Granted
+	}
+	grants, _ := t.template.Grants(name, policy.AnyPublic, false)
+	for _, g := range grants {
+		direct := g.Marks&policy.Mediated == 0 && !t.daemon.tunnelsTo(name)
+		if opens := g.Address | g.Name; g.Protocol == policy.TCP && opens != 0 && direct || g.Protocol == policy.UDP && opens&^t.template.Observed != 0 {
+			return netip.Addr{}, event.Granted
+		}
+	}
+	address, err := t.kernel.LearnStandIn(name, grants)
+	if err != nil {
+		return netip.Addr{}, event.Limit
+	}
+	return address, event.Granted
+}
+
+func (d *Daemon) tunnelsTo(name string) bool {
+	return d.proxy != nil && !d.config.Proxy.Bypass.HasWhole(name)
+}
+
 // Learn implements resolver.Task.
 func (s *service) Learn(name string, addresses []netip.Addr) ([]netip.Addr, event.Reason) {
 	var refusal event.Reason
@@ -66,7 +98,9 @@ func (s *service) Learn(name string, addresses []netip.Addr) ([]netip.Addr, even
 		}
 		return reason != event.Granted
 	})
-	if len(addresses) == 0 {
+	if standIn, has := s.task.kernel.StandIn(name); has {
+		return []netip.Addr{standIn}, event.Granted
+	} else if len(addresses) == 0 {
 		return nil, refusal
 	}
 	return addresses, event.Granted
@@ -80,10 +114,20 @@ func (s *service) open(name string, address netip.Addr) event.Reason {
 	host := t.daemon.networks.own
 	own := host.hasAddress(address) || s.network != host && s.network.hasAddress(address)
 	grants, reason := t.template.Grants(name, address, own)
-	if reason == event.Granted && t.kernel.Learn(name, address, grants) != nil {
+	if reason != event.Granted {
+		return reason
+	}
+	for i := 0; i < len(grants) && t.daemon.proxy != nil && !t.daemon.tunnelsTo(name); i++ {
+		grants[i].Marks |= policy.Direct
+	}
+	err := t.kernel.Learn(name, address, grants)
+	if errors.Is(err, egress.ErrShared) {
+		_, err = t.kernel.LearnStandIn(name, grants)
+	}
+	if err != nil {
 		return event.Limit
 	}
-	return reason
+	return event.Granted
 }
 
 // Record implements resolver.Task.
@@ -95,7 +139,7 @@ func (s *service) Record(lookup resolver.Lookup) {
 	if lookup.TCP {
 		protocol = policy.TCP
 	}
-	e.Host, e.Capability, e.Process = lookup.Name, t.capability(bits), t.kernel.Caller(protocol, lookup.From.Port())
+	e.Host, e.Capability, e.Process = lookup.Name, t.capability(bits), t.kernel.Caller(protocol, lookup.From).Process
 	if lookup.Reason != event.Granted {
 		t.kernel.Count(lookup.Reason)
 	}

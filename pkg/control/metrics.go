@@ -3,6 +3,7 @@ package control
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -31,10 +32,11 @@ type metrics struct {
 
 type callKind struct {
 	template string
+	role     role
 	reason   event.Reason
 }
 
-var callDenials = event.CallDenials()
+var callDenials, egressDenials = event.CallDenials(), event.Denials()
 
 func newMetrics(d *Daemon) *metrics {
 	return &metrics{
@@ -87,10 +89,22 @@ func (m *metrics) retire(t *task) {
 	m.retired[t.metricsLabel()] = sum
 }
 
-func (m *metrics) countCall(t *task, reason event.Reason) {
+func (m *metrics) countCall(t *task, r role, reason event.Reason) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.calls[callKind{t.metricsLabel(), reason}]++
+	m.calls[callKind{t.metricsLabel(), r, reason}]++
+}
+
+// count counts a decision on traffic that was made outside the kernel.
+func (t *task) count(reason event.Reason) {
+	switch {
+	case reason == event.Granted:
+		t.daemon.metrics.countCall(t, forRequests, reason)
+	case slices.Contains(egressDenials, reason):
+		t.kernel.Count(reason)
+	default:
+		t.daemon.metrics.countCall(t, forRequests, event.UpstreamFailed)
+	}
 }
 
 func (m *metrics) totals() map[string]egress.Counters {
@@ -117,7 +131,10 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 			out <- prometheus.MustNewConstMetric(desc, kind, float64(value), labelValues...)
 		}
 	}
-	denied := series("papd_egress_denied_total", "Connections, datagrams and lookups that were denied.", prometheus.CounterValue, "template", "reason")
+	denied := series("papd_egress_denied_total", "Connections, datagrams, lookups and HTTP requests that were denied.", prometheus.CounterValue, "template", "reason")
+	wouldDeny := series("papd_egress_would_deny_total", "Connections, datagrams and lookups that only observe mode allowed.", prometheus.CounterValue, "template")
+	requests := series("papd_egress_requests_total", "HTTP requests that were allowed.", prometheus.CounterValue, "template")
+	failed := series("papd_egress_failed_total", "Allowed HTTP requests and tunnels that failed, or whose response was withheld.", prometheus.CounterValue, "template")
 	flows := series("papd_egress_flows_total", "Flows that were allowed.", prometheus.CounterValue, "template")
 	bytes := series("papd_egress_bytes_total", "TCP and UDP payload of tasks.", prometheus.CounterValue, "template", "direction")
 	calls := series("papd_tool_calls_total", "Calls that the harness allowed.", prometheus.CounterValue, "template")
@@ -134,10 +151,13 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	m.mu.Unlock()
 	for template, total := range m.totals() {
 		for _, reason := range callDenials {
-			refused(callTotals[callKind{template, reason}], template, string(reason))
+			refused(callTotals[callKind{template, forTools, reason}], template, string(reason))
 		}
-		calls(callTotals[callKind{template, event.Granted}], template)
-		for _, reason := range event.Denials() {
+		calls(callTotals[callKind{template, forTools, event.Granted}], template)
+		requests(callTotals[callKind{template, forRequests, event.Granted}], template)
+		failed(callTotals[callKind{template, forRequests, event.UpstreamFailed}], template)
+		wouldDeny(total.Of(event.WouldDeny), template)
+		for _, reason := range egressDenials {
 			denied(total.Of(reason), template, string(reason))
 		}
 		flows(total.Of(event.Granted), template)

@@ -64,27 +64,47 @@ func (h *harness) listen() {
 	}
 }
 
-// harnessOperations are those that a harness may put in the log.
-var harnessOperations = []event.Operation{
-	event.Read, event.Create, event.Update, event.Delete, event.Call, event.Store, event.Ask, event.Release,
+// mayLog reports whether a harness of that role has such things to say.
+func (r role) mayLog(e *event.Event) bool {
+	granted, failed := e.Reason == event.Granted, slices.Contains(callDenials, e.Reason)
+	switch e.Operation {
+	case event.Read, event.Create, event.Update, event.Delete, event.Call, event.Release:
+		return granted || failed || r == forRequests && slices.Contains(egressDenials, e.Reason)
+	case event.Store, event.Ask:
+		return r == forTools && (granted || failed)
+	case event.Connect, event.Close:
+		return r == forRequests && slices.Contains(egressDenials, e.Reason)
+	}
+	return false
 }
 
 // recordEvent takes from the harness only what is its to say.
 func (h *harness) recordEvent(report *link.Report) {
 	t, said := h.member(report.Task), report.Event
-	if t == nil || !slices.Contains(harnessOperations, said.Operation) || said.Reason != event.Granted && !slices.Contains(callDenials, said.Reason) {
+	if t == nil || !h.role.mayLog(said) {
 		h.root.daemon.metrics.lost.Add(1)
 		return
 	}
 	e := t.event(event.Harness, said.Operation, said.Resource, said.Reason, max(said.Version, 1))
+	if e.Operation == event.Connect || e.Operation == event.Close {
+		e.Component = event.Network
+	}
+	if e.Operation == event.Close {
+		t.kernel.NoteCut()
+	}
 	if age := time.Since(said.Time); age > 0 && age < time.Minute {
 		e.Time = said.Time
 	}
 	e.Capability, e.Request, e.Server, e.Recipient, e.Tenant = said.Capability, said.Request, said.Server, said.Recipient, t.template.Tenant
 	e.Requested, e.Resolved, e.Outcome, e.Ran, e.Bytes, e.Labels = said.Requested, said.Resolved, said.Outcome, said.Ran, said.Bytes, said.Labels
 	e.Records, e.Returned, e.Client, e.TraceID, e.SpanID = said.Records, said.Returned, said.Client, said.TraceID, said.SpanID
-	if e.Reason != event.Granted || e.Operation != event.Release && e.Operation != event.Ask {
-		t.daemon.metrics.countCall(t, e.Reason)
+	e.HTTP, e.Host, e.Process = said.HTTP, said.Host, said.Process
+	switch {
+	case e.Reason == event.Granted && (e.Operation == event.Release || e.Operation == event.Ask):
+	case h.role == forRequests:
+		t.count(e.Reason)
+	default:
+		t.daemon.metrics.countCall(t, forTools, e.Reason)
 	}
 	t.record(e)
 }
@@ -104,6 +124,12 @@ func (h *harness) answer(question *link.Report) {
 }
 
 func (h *harness) serve(q *link.Report) (text string, files []*os.File, err error) {
+	if h.role == forRequests && q.Credential != "" {
+		text, err = h.liveCredential(q.Credential)
+		return text, nil, err
+	} else if h.role == forRequests && q.Meet == nil {
+		return "", nil, forbidden("that is for the harness of tools")
+	}
 	if name := cmp.Or(q.Launch, q.Secret); name != "" {
 		server, err := h.liveServer(name)
 		if err == nil && server.Credential != nil {
@@ -143,6 +169,18 @@ func (h *harness) liveServer(name string) (*upstream.Server, error) {
 	return &server, nil
 }
 
+// liveCredential returns a secret for which the graph still has a capability.
+func (h *harness) liveCredential(name string) (string, error) {
+	root := h.root
+	credential, live := root.daemon.config.Credentials[name], root.kernel.Live()
+	for i, c := range root.template.Capabilities {
+		if credential != nil && c.Credential == name && live>>i&1 != 0 && root.kernel.Remaining() > 0 {
+			return readSecret(credential)
+		}
+	}
+	return "", forbidden("the task has no capability with the credential %s", strictyaml.Quote(name))
+}
+
 // readSecret reads the file anew each time, so that a secret rotates with no restart.
 func readSecret(c *upstream.Credential) (string, error) {
 	text, err := strictyaml.ReadFile(c.File)
@@ -174,6 +212,13 @@ func (h *harness) launchServer(s *upstream.Server, secret string) (_ []*os.File,
 		job.Env[s.Credential.Env] = secret
 	}
 
+	templates := h.root.daemon.templates
+	reach, err := templates.acquire(reachOf([]upstream.Server{*s}), nil)
+	if err != nil {
+		return nil, err
+	}
+	defer templates.release(reach)
+
 	// One for each era of the protocol is all that a harness needs.
 	actor := "server:" + s.Name
 	h.launching.Lock()
@@ -187,7 +232,7 @@ func (h *harness) launchServer(s *upstream.Server, secret string) (_ []*os.File,
 	defer stdout.Close()
 	var p *helper
 	if err = errors.Join(inErr, outErr); err == nil {
-		if p, err = h.addHelper(actor, []upstream.Server{*s}); err == nil {
+		if p, err = h.addHelper(actor, reach); err == nil {
 			err = p.run(job, stdin, stdout, secret)
 		}
 	}

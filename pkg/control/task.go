@@ -34,9 +34,9 @@ type graph struct {
 	// unacknowledged holds the labels that are enforced but not yet on disk.
 	unacknowledged []string
 
-	harness *harness // the latest, which may have ended
-	helpers []*helper
-	results int
+	harnesses [roles]*harness // the latest, which may have ended
+	helpers   []*helper
+	results   int
 	// admitting is held while a connection is handed to the harness. It comes before mu.
 	admitting sync.Mutex
 }
@@ -51,6 +51,8 @@ type task struct {
 	kernel   *egress.Task
 	// helps is the root task, if this is only the network side of a helper.
 	helps *task
+	// opening holds the gates whose transitions are under way.
+	opening atomic.Uint64
 
 	// states holds the state's name at each version, for events that the kernel
 	// decided a while ago.
@@ -91,7 +93,7 @@ func (t *task) describe() client.Task {
 		Live:    append(t.template.Names(live), liveTools...),
 		Removed: append(t.template.Names(t.template.Ratchet.All&^live), removedTools...),
 		Flows:   counters.Of(event.Granted), Denied: counters.Denied(), Bytes: counters.Bytes,
-		Ended: t.ended,
+		Mode: t.Mode, WouldDeny: counters.Of(event.WouldDeny), CA: t.CA.PEM(), Ended: t.ended,
 	}
 }
 
@@ -124,6 +126,22 @@ func (d *Daemon) liveTasks() []*task {
 	d.mu.RUnlock()
 	slices.SortFunc(tasks, func(a, b *task) int { return cmp.Or(a.Started.Compare(b.Started), strings.Compare(a.ID, b.ID)) })
 	return tasks
+}
+
+// taskOf returns the task or helper that has a place in the kernel.
+func (d *Daemon) taskOf(kernel *egress.Task) *task {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.byKernel[kernel]
+}
+
+// all returns the members, parents first, and then the helpers. It needs mu.
+func (g *graph) all() []*task {
+	all := slices.Clip(g.members)
+	for _, p := range g.helpers {
+		all = append(all, p.task)
+	}
+	return all
 }
 
 // taskIn returns the deepest task that holds a cgroup.

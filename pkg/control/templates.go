@@ -37,6 +37,7 @@ type template struct {
 type templates struct {
 	enforcer *egress.Enforcer
 	store    *state.Store
+	common   []policy.AddressRule // for every template
 
 	reloading sync.Mutex
 	logged    *installs // under reloading
@@ -132,7 +133,7 @@ func (ts *templates) load(t *template) (rules *egress.Ruleset, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.rules == nil {
-		t.rules, err = ts.enforcer.LoadRules(t.Template)
+		t.rules, err = ts.enforcer.LoadRules(t.Template, ts.common...)
 	}
 	return t.rules, err
 }
@@ -195,7 +196,7 @@ func (ts *templates) readFile(c *config.Config, path string) (*template, error) 
 		return registry.Find(preset, registry.User{Home: "/root"})
 	})
 	if err == nil {
-		_, err = c.ServersOf(parsed)
+		err = c.Check(parsed)
 	}
 	if err != nil {
 		return nil, badRequest("%v", err)

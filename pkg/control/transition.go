@@ -66,6 +66,7 @@ func (t *task) meet(m meeting) (*client.Transition, error) {
 		// begins. A full disk delays no narrowing: see graph.resume.
 		warn("record a transition", t.daemon.store.BeginLabel(t.rootID(), label))
 	}
+	defer g.openGates()
 	if !slices.Contains(g.unacknowledged, label) {
 		return &client.Transition{Task: t.describe()}, nil
 	}
@@ -73,18 +74,18 @@ func (t *task) meet(m meeting) (*client.Transition, error) {
 	err := fault("noted")
 
 	// Every member and helper is narrowed before anything slower is done for any.
-	all := slices.Clip(g.members)
-	for _, p := range g.helpers {
-		all = append(all, p.task)
-	}
+	all := g.all()
 	cut := make([]int, len(all))
 	for i, member := range all {
 		cut[i] = member.kernel.Cut()
 		member.narrow()
 	}
 	var closed int
-	if err = errors.Join(err, fault("narrowed")); g.harness != nil && g.harness != m.fenced {
-		err = errors.Join(err, g.harness.fence(g.labels))
+	err = errors.Join(err, fault("narrowed"))
+	for _, h := range g.harnesses {
+		if h != nil && h != m.fenced {
+			err = errors.Join(err, h.fence(g.labels))
+		}
 	}
 	for i, member := range all {
 		err = errors.Join(err, member.kernel.CutRevoked())

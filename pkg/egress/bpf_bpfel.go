@@ -13,9 +13,17 @@ import (
 	"github.com/cilium/ebpf"
 )
 
+type bpfCaller struct {
+	_        structs.HostLayout
+	Process  bpfProcess
+	Intended bpfEndpoint
+	Marks    uint32
+}
+
 type bpfCallerKey struct {
 	_        structs.HostLayout
 	Slot     uint32
+	Address  uint32
 	Port     uint16
 	Protocol uint16
 }
@@ -29,15 +37,15 @@ type bpfEndpoint struct {
 }
 
 type bpfFlow struct {
-	_       structs.HostLayout
-	Cookie  uint64
-	Grant   uint64
-	Local   bpfEndpoint
-	Peer    bpfEndpoint
-	Process bpfProcess
-	Device  uint32
-	Name    uint32
-	Unused  uint32
+	_        structs.HostLayout
+	Cookie   uint64
+	Grant    uint64
+	Local    bpfEndpoint
+	Peer     bpfEndpoint
+	Intended bpfEndpoint
+	Process  bpfProcess
+	Device   uint32
+	Name     uint32
 }
 
 type bpfFlowKey struct {
@@ -48,12 +56,15 @@ type bpfFlowKey struct {
 }
 
 type bpfGrant struct {
-	_       structs.HostLayout
-	Address uint64
-	Name    uint64
-	Deny    bool
-	Quiet   bool
-	Unused  [6]uint8
+	_         structs.HostLayout
+	Address   uint64
+	Name      uint64
+	Gates     uint64
+	NameGates uint64
+	Deny      bool
+	Quiet     bool
+	Marks     uint8
+	Unused    [5]uint8
 }
 
 type bpfHello struct {
@@ -93,6 +104,15 @@ const (
 	bpfLimitRING_BYTES bpfLimit = 4194304
 )
 
+type bpfMark uint32
+
+const (
+	bpfMarkMEDIATED   bpfMark = 1
+	bpfMarkTUNNELLED  bpfMark = 2
+	bpfMarkDIRECT     bpfMark = 4
+	bpfMarkUNOBSERVED bpfMark = 8
+)
+
 type bpfNameKey struct {
 	_          structs.HostLayout
 	PrefixBits uint32
@@ -115,6 +135,7 @@ const (
 	bpfOperationOP_ACCEPT  bpfOperation = 2
 	bpfOperationOP_SOCKET  bpfOperation = 3
 	bpfOperationOP_CLOSE   bpfOperation = 4
+	bpfOperationOP_HOLD    bpfOperation = 5
 )
 
 type bpfProcess struct {
@@ -127,27 +148,32 @@ type bpfReason uint32
 
 const (
 	bpfReasonNO_VERDICT        bpfReason = 0
-	bpfReasonGRANTED           bpfReason = 1
-	bpfReasonUNLISTED          bpfReason = 2
-	bpfReasonDENY_RULE         bpfReason = 3
-	bpfReasonQUIET             bpfReason = 4
-	bpfReasonRATCHETED         bpfReason = 5
-	bpfReasonEXPIRED           bpfReason = 6
-	bpfReasonSERVER_NAME       bpfReason = 7
-	bpfReasonNO_SERVER_NAME    bpfReason = 8
-	bpfReasonECH               bpfReason = 9
-	bpfReasonBAD_HELLO         bpfReason = 10
-	bpfReasonLOOPBACK          bpfReason = 11
-	bpfReasonINBOUND           bpfReason = 12
-	bpfReasonSOCKET_KIND       bpfReason = 13
-	bpfReasonIP_OPTIONS        bpfReason = 14
-	bpfReasonLIMIT             bpfReason = 15
-	bpfReasonPRIVATE_ADDRESS   bpfReason = 16
-	bpfReasonFORBIDDEN_ADDRESS bpfReason = 17
-	bpfReasonSEARCH_DOMAIN     bpfReason = 18
-	bpfReasonREASONS           bpfReason = 19
-	bpfReasonOWN_SOCKET        bpfReason = 20
-	bpfReasonNO_SOCKET         bpfReason = 21
+	bpfReasonWOULD_DENY        bpfReason = 1
+	bpfReasonGRANTED           bpfReason = 2
+	bpfReasonUNLISTED          bpfReason = 3
+	bpfReasonDENY_RULE         bpfReason = 4
+	bpfReasonQUIET             bpfReason = 5
+	bpfReasonRATCHETED         bpfReason = 6
+	bpfReasonEXPIRED           bpfReason = 7
+	bpfReasonSERVER_NAME       bpfReason = 8
+	bpfReasonNO_SERVER_NAME    bpfReason = 9
+	bpfReasonECH               bpfReason = 10
+	bpfReasonBAD_HELLO         bpfReason = 11
+	bpfReasonLOOPBACK          bpfReason = 12
+	bpfReasonINBOUND           bpfReason = 13
+	bpfReasonSOCKET_KIND       bpfReason = 14
+	bpfReasonIP_OPTIONS        bpfReason = 15
+	bpfReasonLIMIT             bpfReason = 16
+	bpfReasonPRIVATE_ADDRESS   bpfReason = 17
+	bpfReasonFORBIDDEN_ADDRESS bpfReason = 18
+	bpfReasonSEARCH_DOMAIN     bpfReason = 19
+	bpfReasonWRONG_HOST        bpfReason = 20
+	bpfReasonWRONG_METHOD      bpfReason = 21
+	bpfReasonWRONG_PATH        bpfReason = 22
+	bpfReasonBAD_REQUEST       bpfReason = 23
+	bpfReasonREASONS           bpfReason = 24
+	bpfReasonOWN_SOCKET        bpfReason = 25
+	bpfReasonNO_SOCKET         bpfReason = 26
 )
 
 type bpfRecord struct {
@@ -194,20 +220,23 @@ const (
 	bpfServiceSERVICE_DNS     bpfService = 0
 	bpfServiceSERVICE_API     bpfService = 1
 	bpfServiceSERVICE_HARNESS bpfService = 2
+	bpfServiceSERVICE_RELAY   bpfService = 3
 	bpfServiceSERVICE_BITS    bpfService = 3
 )
 
 type bpfSocketState struct {
-	_          structs.HostLayout
-	Cgroup     uint64
-	Slot       uint32
-	Role       uint8
-	Phase      uint8
-	Inspect    bool
-	Doomed     bool
-	Flow       bpfFlow
-	Nameserver bpfEndpoint
-	FirstSeq   uint32
+	_         structs.HostLayout
+	Cgroup    uint64
+	Slot      uint32
+	Role      uint8
+	Phase     uint8
+	Inspect   bool
+	Doomed    bool
+	Flow      bpfFlow
+	Believed  bpfEndpoint
+	FirstSeq  uint32
+	Gates     uint64
+	NameGates uint64
 }
 
 type bpfTask struct {
@@ -224,12 +253,14 @@ type bpfTask struct {
 	DnsPort        [2]uint8
 	RecordsRead    uint32
 	Logged         uint32
+	Unmet          uint64
+	Observed       uint64
 	RecordsWritten uint64
 	RecordsLost    uint64
 	Sent           uint64
 	Received       uint64
 	OpenFlows      uint64
-	Decisions      [19]uint64
+	Decisions      [24]uint64
 }
 
 // Names of all BPF objects in the ELF.
@@ -263,6 +294,7 @@ const (
 	bpfProgPapdTcpState     = "papd_tcp_state"
 	bpfVarExportedEndpoint  = "exported_endpoint"
 	bpfVarExportedLimit     = "exported_limit"
+	bpfVarExportedMark      = "exported_mark"
 	bpfVarExportedOperation = "exported_operation"
 	bpfVarExportedReason    = "exported_reason"
 	bpfVarExportedRecord    = "exported_record"
@@ -351,6 +383,7 @@ type bpfMapSpecs struct {
 type bpfVariableSpecs struct {
 	ExportedEndpoint  *ebpf.VariableSpec `ebpf:"exported_endpoint"`
 	ExportedLimit     *ebpf.VariableSpec `ebpf:"exported_limit"`
+	ExportedMark      *ebpf.VariableSpec `ebpf:"exported_mark"`
 	ExportedOperation *ebpf.VariableSpec `ebpf:"exported_operation"`
 	ExportedReason    *ebpf.VariableSpec `ebpf:"exported_reason"`
 	ExportedRecord    *ebpf.VariableSpec `ebpf:"exported_record"`
@@ -411,6 +444,7 @@ func (m *bpfMaps) Close() error {
 type bpfVariables struct {
 	ExportedEndpoint  *ebpf.Variable `ebpf:"exported_endpoint"`
 	ExportedLimit     *ebpf.Variable `ebpf:"exported_limit"`
+	ExportedMark      *ebpf.Variable `ebpf:"exported_mark"`
 	ExportedOperation *ebpf.Variable `ebpf:"exported_operation"`
 	ExportedReason    *ebpf.Variable `ebpf:"exported_reason"`
 	ExportedRecord    *ebpf.Variable `ebpf:"exported_record"`

@@ -25,6 +25,9 @@ func (t *Task) CutAll() error { return t.cutWhere(func(*bpfFlow) bool { return t
 // Cut returns how many connections have been cut and reported so far.
 func (t *Task) Cut() int { return int(t.cut.Load()) }
 
+// NoteCut counts a connection that the task's harness has cut.
+func (t *Task) NoteCut() { t.cut.Add(1) }
+
 // OpenFlows returns how many connections the kernel is not yet done with.
 func (t *Task) OpenFlows() int { return int(atomic.LoadUint64(&t.slot.OpenFlows)) }
 
@@ -52,7 +55,7 @@ func (t *Task) destroy(flows []bpfFlow, reason event.Reason) error {
 	t.cutting.Lock()
 	defer t.cutting.Unlock()
 	destroyed, err := w.destroyer.destroy(flows)
-	if reason == "" {
+	if reason == "" || t.pooled {
 		return err
 	}
 	now := time.Now()

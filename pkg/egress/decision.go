@@ -27,9 +27,16 @@ type Decision struct {
 	// Lost is set, with Lose and nothing else, when that many decisions found
 	// no room in the ring.
 	Lost uint64
+	// Gates is set, with no Reason, when traffic waits for their labels.
+	Gates ratchet.Bits
 }
 
 var reasons = [bpfReasonREASONS]event.Reason{
+	bpfReasonWOULD_DENY:        event.WouldDeny,
+	bpfReasonWRONG_HOST:        event.WrongHost,
+	bpfReasonWRONG_METHOD:      event.WrongMethod,
+	bpfReasonWRONG_PATH:        event.WrongPath,
+	bpfReasonBAD_REQUEST:       event.BadRequest,
 	bpfReasonGRANTED:           event.Granted,
 	bpfReasonUNLISTED:          event.Unlisted,
 	bpfReasonDENY_RULE:         event.DenyRule,
@@ -61,12 +68,12 @@ var operations = [...]event.Operation{
 func codeOf(reason event.Reason) int { return max(slices.Index(reasons[:], reason), 0) }
 
 func (t *Task) decision(flow *bpfFlow, operation event.Operation, reason event.Reason) Decision {
-	peer := flow.Peer.addrPort()
+	peer := flow.Intended.addrPort()
 	helloFault := reason == event.ServerName || reason == event.NoServerName || reason == event.BadHello
 	return Decision{
 		Operation: operation,
 		Reason:    reason,
-		Protocol:  policy.Protocol(flow.Peer.Protocol),
+		Protocol:  policy.Protocol(flow.Intended.Protocol),
 		Peer:      peer,
 		Host:      t.host(flow.Name, peer.Addr()),
 		TLS:       flow.Name != 0 || helloFault,

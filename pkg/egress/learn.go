@@ -39,6 +39,7 @@ type targetRules struct {
 	complete bool
 	// latest is the name that resolved here last, for events.
 	latest uint32
+	names  []uint32 // all that did
 }
 
 // Knows reports whether Learn has already opened the address for that name.
@@ -55,23 +56,29 @@ func (t *Task) Knows(name string, address netip.Addr) bool {
 	return true
 }
 
+// ErrShared is returned for an address that can't be opened for a name, because one
+// of its ports would lead to the harness for one name and not for another.
+var ErrShared = errors.New("another name has that address")
+
 // Learn opens an address to this task alone, as the grants of a name say.
 func (t *Task) Learn(name string, address netip.Addr, grants []policy.Grant) error {
-	var rules []portRule
-	for _, grant := range grants {
-		rules = appendPortRules(rules, grant)
-	}
+	t.learned.mu.Lock()
+	defer t.learned.mu.Unlock()
+	return t.learn(name, address, portRulesOf(grants))
+}
 
+// learn needs learned.mu.
+func (t *Task) learn(name string, address netip.Addr, rules []portRule) error {
 	l := &t.learned
-	l.mu.Lock()
-	defer l.mu.Unlock()
 	id := l.ids[name]
 	isNew := id == 0 || l.targets[target{id, address}] == nil
 	if l.removed || isNew && (l.pairs >= MaxLearned || l.rules+2*len(rules) > maxLearnedRules) {
 		return ErrLimit
+	} else if isNew && l.clashes(address, rules) {
+		return ErrShared
 	}
 	if id == 0 {
-		id = uint32(len(l.names) + 1)
+		id = l.nextID()
 		if err := t.enforcer.maps.Names.Put(t.nameKey(name), id); err != nil {
 			return err
 		}
@@ -89,6 +96,19 @@ func (t *Task) Learn(name string, address netip.Addr, grants []policy.Grant) err
 	return nil
 }
 
+// Impose adds to an address what grants nothing: exceptions, gates and marks.
+func (t *Task) Impose(address netip.Addr, conditions ...policy.Grant) error {
+	l := &t.learned
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.removed {
+		return ErrLimit
+	}
+	return t.extend(target{0, address}, l.at(target{0, address}), portRulesOf(conditions))
+}
+
+func (l *learned) nextID() uint32 { return uint32(len(l.names) + 1) }
+
 func (l *learned) addName(name string, id uint32) {
 	if l.ids == nil {
 		l.ids, l.names = map[string]uint32{}, map[uint32]string{}
@@ -103,7 +123,8 @@ func (l *learned) at(where target) *targetRules {
 	if l.targets[where] == nil {
 		l.targets[where] = &targetRules{}
 		if where.name != 0 {
-			l.pairs++
+			union := l.at(target{0, where.address})
+			l.pairs, union.names = l.pairs+1, append(union.names, where.name)
 		}
 	}
 	return l.targets[where]

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"syscall"
 
 	"github.com/papd/papd/pkg/event"
@@ -45,22 +46,34 @@ func (e *Enforcer) mark(socket syscall.Conn, state *bpfSocketState) error {
 	return nil
 }
 
-// Caller returns the process of the task that last called the daemon from that
-// port, or the zero value.
-func (t *Task) Caller(protocol policy.Protocol, port uint16) event.Process {
-	return t.caller(t.enforcer.maps.Callers.Lookup, protocol, port)
+// A Caller is who called the daemon.
+type Caller struct {
+	Process event.Process
+	// For ServiceRelay: where the connection was meant to go, and whether the harness
+	// must decide its requests.
+	Intended netip.AddrPort
+	Mediated bool
+}
+
+// Caller returns who in the task last called the daemon from there, or the zero value.
+func (t *Task) Caller(protocol policy.Protocol, from netip.AddrPort) Caller {
+	return t.caller(t.enforcer.maps.Callers.Lookup, protocol, from)
 }
 
 // TakeCaller is Caller, and forgets the answer, so that no later connection from
 // outside the task can pass for this one.
-func (t *Task) TakeCaller(protocol policy.Protocol, port uint16) event.Process {
-	return t.caller(t.enforcer.maps.Callers.LookupAndDelete, protocol, port)
+func (t *Task) TakeCaller(protocol policy.Protocol, from netip.AddrPort) Caller {
+	return t.caller(t.enforcer.maps.Callers.LookupAndDelete, protocol, from)
 }
 
-func (t *Task) caller(lookup func(key, value any) error, protocol policy.Protocol, port uint16) event.Process {
-	var process bpfProcess
-	if lookup(&bpfCallerKey{Slot: t.index, Port: port, Protocol: uint16(protocol)}, &process) != nil {
-		return event.Process{}
+func (t *Task) caller(lookup func(key, value any) error, protocol policy.Protocol, from netip.AddrPort) Caller {
+	key := bpfCallerKey{Slot: t.index, Port: from.Port(), Protocol: uint16(protocol)}
+	if protocol == policy.TCP {
+		key.Address = addressWords(from.Addr())[3]
 	}
-	return process.event()
+	var caller bpfCaller
+	if lookup(&key, &caller) != nil {
+		return Caller{}
+	}
+	return Caller{caller.Process.event(), caller.Intended.addrPort(), caller.Marks&uint32(bpfMarkMEDIATED) != 0}
 }

@@ -23,13 +23,25 @@ func (r portRule) holds(other portRule) bool {
 	return r.protocol == other.protocol && r.first>>r.freeBits == other.first>>r.freeBits
 }
 
+func (r portRule) mediates() bool { return r.grant.Marks&uint8(bpfMarkMEDIATED) != 0 }
+
+func portRulesOf(grants []policy.Grant) (rules []portRule) {
+	for _, grant := range grants {
+		rules = appendPortRules(rules, grant)
+	}
+	return rules
+}
+
 // appendPortRules cuts a grant's range into aligned blocks.
 func appendPortRules(rules []portRule, g policy.Grant) []portRule {
 	grant := bpfGrant{
-		Address: uint64(g.Address),
-		Name:    uint64(g.Name),
-		Deny:    g.Refusal == event.DenyRule,
-		Quiet:   g.Refusal == event.Quiet,
+		Address:   uint64(g.Address),
+		Name:      uint64(g.Name),
+		Gates:     uint64(g.Gates),
+		NameGates: uint64(g.NameGates),
+		Marks:     uint8(g.Marks),
+		Deny:      g.Refusal == event.DenyRule,
+		Quiet:     g.Refusal == event.Quiet,
 	}
 	for first, end := uint32(g.Ports.First), uint32(g.Ports.Last)+1; first < end; {
 		free := min(bits.TrailingZeros32(first), bits.Len32(end-first)-1)
@@ -66,7 +78,10 @@ func flatten(rules []portRule) []portRule {
 }
 
 func join(a, b bpfGrant) bpfGrant {
-	return bpfGrant{Address: a.Address | b.Address, Name: a.Name | b.Name, Deny: a.Deny || b.Deny, Quiet: a.Quiet || b.Quiet}
+	return bpfGrant{
+		Address: a.Address | b.Address, Name: a.Name | b.Name, Gates: a.Gates | b.Gates, NameGates: a.NameGates | b.NameGates,
+		Deny: a.Deny || b.Deny, Quiet: a.Quiet || b.Quiet, Marks: a.Marks | b.Marks,
+	}
 }
 
 // key places the rule at a prefix, for an owner and one of its names.

@@ -140,6 +140,12 @@ func (t *Task) handle(named *bpfNamedRecord, boot time.Time) {
 		return
 	}
 
+	if record.Operation == uint8(bpfOperationOP_HOLD) {
+		d := t.decision(&record.Flow, event.Connect, "")
+		d.Gates = d.Grant
+		w.decided(d)
+		return
+	}
 	var cutFor event.Reason
 	if operation := operations[record.Operation]; operation == event.Close {
 		cutFor = reasons[record.Reason]
@@ -147,7 +153,7 @@ func (t *Task) handle(named *bpfNamedRecord, boot time.Time) {
 		d := t.decision(&record.Flow, operation, reasons[record.Reason])
 		d.Time, d.Version = boot.Add(time.Duration(record.Time)), record.Version
 		if named.Name[0] != 0 {
-			d.Host = unix.ByteSliceToString(named.Name[:])
+			d.Host, d.TLS = unix.ByteSliceToString(named.Name[:]), true
 		}
 		w.decided(d)
 	}

@@ -18,14 +18,14 @@ type Ruleset struct {
 	holders  atomic.Int64
 }
 
-// LoadRules puts a template's address rules and listen ports in the kernel.
-// The caller must Release the result.
-func (e *Enforcer) LoadRules(template *policy.Template) (*Ruleset, error) {
+// LoadRules puts a template's address rules and listen ports in the kernel, with
+// any that hold for every template. The caller must Release the result.
+func (e *Enforcer) LoadRules(template *policy.Template, common ...policy.AddressRule) (*Ruleset, error) {
 	set := &Ruleset{enforcer: e}
 	set.holders.Store(1)
 
 	byPrefix := map[netip.Prefix][]portRule{}
-	for _, rule := range template.AddressRules() {
+	for _, rule := range append(template.AddressRules(), common...) {
 		byPrefix[rule.Prefix] = appendPortRules(byPrefix[rule.Prefix], rule.Grant)
 	}
 	// Listen ports go under protocol zero at the empty prefix.

@@ -25,8 +25,13 @@ type TaskSpec struct {
 	Rules    *Ruleset
 	Live     ratchet.Bits
 	ECH      ratchet.Bits
+	Observed ratchet.Bits
+	Unmet    ratchet.Bits // the gates that are shut
 	Version  uint32
 	Lifetime time.Duration
+	// Pooled says that its connections are a harness's, which keeps them idle and logs for
+	// itself what a cut interrupts. So to cut one is no decision.
+	Pooled bool
 }
 
 // A Task is one cgroup's place in the maps.
@@ -35,6 +40,7 @@ type Task struct {
 	index    uint32
 	slot     *bpfTask
 	cgroup   uint64
+	pooled   bool
 	rules    *Ruleset
 	learned  learned
 	watch    atomic.Pointer[watch]
@@ -51,7 +57,7 @@ type watch struct {
 // Add enforces for a cgroup below an attached one. Until then its processes
 // can make no socket.
 func (e *Enforcer) Add(spec TaskSpec) (*Task, error) {
-	t := &Task{enforcer: e, cgroup: spec.Cgroup}
+	t := &Task{enforcer: e, cgroup: spec.Cgroup, pooled: spec.Pooled}
 	if !e.claimSlot(t) {
 		return nil, ErrFull
 	}
@@ -61,6 +67,8 @@ func (e *Enforcer) Add(spec TaskSpec) (*Task, error) {
 		Deadline:       uint64(bootTime() + spec.Lifetime),
 		Graph:          spec.Cgroup,
 		Ech:            uint64(spec.ECH),
+		Observed:       uint64(spec.Observed),
+		Unmet:          uint64(spec.Unmet),
 		Version:        spec.Version,
 		Ruleset:        t.rules.id,
 		ServiceAddress: serviceAddress(t.index, t.cgroup),
@@ -114,6 +122,9 @@ func (t *Task) Narrow(keep ratchet.Bits, version uint32) {
 	atomic.AndUint64(&t.slot.Live, uint64(keep))
 }
 
+// OpenGates opens all gates but the given ones.
+func (t *Task) OpenGates(unmet ratchet.Bits) { atomic.AndUint64(&t.slot.Unmet, uint64(unmet)) }
+
 // Remaining returns the time to the deadline that the kernel enforces.
 func (t *Task) Remaining() time.Duration {
 	return time.Duration(atomic.LoadUint64(&t.slot.Deadline)) - bootTime()
@@ -152,7 +163,7 @@ func (t *Task) Counters() Counters {
 	return c
 }
 
-// Count adds a denial that was decided outside the kernel.
+// Count adds a denial, or a would-be one, that was decided outside the kernel.
 func (t *Task) Count(reason event.Reason) { atomic.AddUint64(&t.slot.Decisions[codeOf(reason)], 1) }
 
 // Of returns how many decisions had that reason; for Granted, the flows allowed.
@@ -195,6 +206,7 @@ const (
 	ServiceDNS     = Service(bpfServiceSERVICE_DNS)
 	ServiceAPI     = Service(bpfServiceSERVICE_API)
 	ServiceHarness = Service(bpfServiceSERVICE_HARNESS)
+	ServiceRelay   = Service(bpfServiceSERVICE_RELAY)
 )
 
 // Called returns the task whose connection arrived at that address of the

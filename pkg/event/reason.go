@@ -9,6 +9,9 @@ const (
 	WouldDeny Reason = "would_deny" // it is unlisted, and the template's mode is Observe
 )
 
+// Allows reports whether the reason is one of those.
+func (r Reason) Allows() bool { return r == Granted || r == WouldDeny }
+
 // The reasons for which traffic or a lookup is denied.
 const (
 	Unlisted         Reason = "unlisted"          // no rule names the destination
@@ -28,6 +31,13 @@ const (
 	PrivateAddress   Reason = "private_address"   // the name resolves to a private address
 	ForbiddenAddress Reason = "forbidden_address" // it resolves to an address that no name opens
 	SearchDomain     Reason = "search_domain"     // an allowed name with a search domain appended
+)
+
+// The further reasons for which an HTTP request is denied, besides BadRequest.
+const (
+	WrongHost   Reason = "host"   // it names another host than its connection is to
+	WrongMethod Reason = "method" // no rule for its path has its method
+	WrongPath   Reason = "path"   // no rule for its host has its path
 )
 
 // The reasons for the steps in a task's life.
@@ -57,6 +67,7 @@ func Denials() []Reason {
 	return []Reason{
 		Unlisted, DenyRule, Quiet, Ratcheted, Expired, ServerName, NoServerName, ECH, BadHello,
 		Loopback, Inbound, SocketKind, IPOptions, Limit, PrivateAddress, ForbiddenAddress, SearchDomain,
+		WrongHost, WrongMethod, WrongPath, BadRequest,
 	}
 }
 

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/papd/papd/pkg/client"
@@ -48,43 +46,27 @@ type request struct {
 // A call is a request from its decision to its response.
 type call struct {
 	*request
-	h      *harness
-	agent  *agent
-	id     string
+	errand
 	ruling policy.Ruling
-	labels []string // as they stood at the decision
-	ctx    context.Context
-	cancel context.CancelCauseFunc
-	ended  chan struct{}
 
 	server *server
 	held   []heldMessage
 	spent  bool // the daemon has counted the call
-	// answered is set under harness.mu once the response is in hand, and so
-	// nothing more can go out on this call.
-	answered bool
 }
 
 // call decides a request and, if that is granted, runs it. It returns a refusal, or
 // a response that the task may see.
 func (h *harness) call(ctx context.Context, a *agent, r *request) (mcp.Message, *client.Refusal) {
-	c := &call{request: r, h: h, agent: a, ended: make(chan struct{})}
-	defer close(c.ended)
 	if r.Name == "" || len(r.Name) > maxName {
 		return mcp.Message{}, h.refuse(a.task, event.BadRequest, fmt.Sprintf("name the %s, in at most %d bytes", r.Kind, maxName))
 	}
-	c.ctx, c.cancel = context.WithCancelCause(ctx)
-	defer c.cancel(nil)
+	c := &call{request: r}
+	c.open(ctx, h, a)
+	defer c.close()
 	r.Server = h.route(c.ctx, a, r.Kind, r.Name)
 	if !c.decide() {
 		return mcp.Message{}, c.deny(c.ruling.Reason, c.ruling.Detail)
 	}
-	defer func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.calls, c)
-		h.idle.Reset(idleAfter)
-	}()
 	if c.ruling.Rule.Store {
 		return c.store()
 	}
@@ -114,15 +96,14 @@ func (c *call) decide() bool {
 	})
 	switch {
 	case c.ruling.Reason != event.Granted:
-	case h.tasks[t.id] == nil:
-		c.ruling.Reason, c.ruling.Detail = event.Cancelled, "the task has ended"
-	case len(h.calls) >= maxCalls:
-		c.ruling.Reason, c.ruling.Detail = event.Limit, fmt.Sprintf("a task may have %d calls under way", maxCalls)
 	case c.resumes() && c.ruling.Extras&policy.Questions == 0:
 		c.ruling.Reason, c.ruling.Detail = event.NotGranted, "inputResponses and requestState need a rule that allows a server's questions"
 	default:
-		c.Server = c.ruling.Rule.Server
-		c.id, h.calls[c] = strconv.FormatUint(rand.Uint64()|1<<63, 36), struct{}{}
+		c.Server, c.capability, c.survives = c.ruling.Rule.Server, c.ruling.Chain[0].Name, c.rulesSurvive
+		if d := c.enlist(maxCalls); d != nil {
+			c.ruling.Reason, c.ruling.Detail = d.reason, d.text
+			return false
+		}
 		c.eachCounted(func(t *task, rule *policy.Tool) { t.spent[rule.Name]++ })
 		return true
 	}
@@ -157,14 +138,6 @@ func (c *call) refund() {
 	defer c.h.mu.Unlock()
 	c.eachCounted(func(t *task, rule *policy.Tool) { t.spent[rule.Name]-- })
 }
-
-// A denial is a refusal that has been decided but not yet logged.
-type denial struct {
-	reason event.Reason
-	text   string
-}
-
-func (d *denial) Error() string { return d.text }
 
 // prepare makes the server's request from the ruling alone.
 func (c *call) prepare() (*upstream.Conn, *upstream.Request, error) {

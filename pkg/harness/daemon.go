@@ -95,6 +95,14 @@ func (d *daemon) ask(ctx context.Context, question *link.Report) (answer, error)
 	}
 }
 
+// secret returns the function that asks for one.
+func (d *daemon) secret(question link.Report) func(context.Context) (string, error) {
+	return func(ctx context.Context) (string, error) {
+		answer, err := d.ask(ctx, new(question))
+		return answer.text, err
+	}
+}
+
 func (d *daemon) answered(order *link.Order) (err error) {
 	a := answer{text: order.Answer.Text}
 	if order.Answer.Error != "" {

@@ -39,8 +39,6 @@ func (c *call) outcome(operation event.Operation, reason event.Reason) *event.Ev
 	}
 }
 
-func (c *call) log(e *event.Event, now bool) bool { return c.h.log(c.agent.task, c.agent.sign(e), now) }
-
 func (h *harness) log(t *task, e *event.Event, now bool) bool {
 	e.Time = time.Now()
 	return h.daemon.report(&link.Report{Task: t.id, Event: e}, now)

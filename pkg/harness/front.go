@@ -23,7 +23,7 @@ import (
 
 // A door is a listener for the connections that the daemon passes in.
 type door struct {
-	conns chan *taskConn
+	conns chan net.Conn
 	open  atomic.Int32
 }
 
@@ -35,20 +35,21 @@ type taskConn struct {
 	leave   func()
 }
 
-func newDoor() *door { return &door{conns: make(chan *taskConn, 64)} }
+func newDoor() *door { return &door{conns: make(chan net.Conn, 64)} }
 
 func (d *door) Accept() (net.Conn, error) { return <-d.conns, nil }
 func (d *door) Close() error              { return nil }
 func (d *door) Addr() net.Addr            { return &net.UnixAddr{} }
 
-func (d *door) let(conn net.Conn, t *task) {
+// count returns a connection that is ready to be let in, or nil if it has been closed.
+func (d *door) count(conn net.Conn, t *task) *taskConn {
 	open := d.open.Add(1)
 	c := &taskConn{conn, t, open > maxConnections, sync.OnceFunc(func() { d.open.Add(-1) })}
 	if open > 2*maxConnections {
 		_ = c.Close()
-		return
+		return nil
 	}
-	d.conns <- c
+	return c
 }
 
 func (c *taskConn) Close() error {

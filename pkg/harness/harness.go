@@ -1,9 +1,11 @@
-// Package harness mediates one task graph's tool calls. It runs unprivileged, in a
+// Package harness mediates one task graph's tool calls or, in a second process, its
+// HTTP requests. It runs unprivileged, in a
 // sandbox of its own, and asks the daemon for all that needs trust: transitions,
 // the log, secrets and tool servers.
 //
 // A call goes from a front (api.go, mcp.go) through call.go, which decides it and
-// sends it, to release.go, which holds the response until its labels are met.
+// sends it, to release.go, which holds the response until its labels are met. A
+// request's way begins in web.go.
 //
 // This package is not promised to importers.
 package harness
@@ -11,13 +13,11 @@ package harness
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"os"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,13 +44,15 @@ const (
 
 // A harness is the process's state.
 type harness struct {
-	daemon  *daemon
-	door    *door
-	servers map[string]*server // fixed once the root task is known
-	setup   *link.Setup
-	clients clients
-	held    atomic.Int64 // bytes
-	idle    *time.Timer  // gives memory back once calls have stopped
+	daemon                *daemon
+	door                  *door
+	servers               map[string]*server // fixed once the root task is known
+	setup                 *link.Setup
+	credentials           map[string]*credential // for requests
+	transport, clearHTTP2 *lazyTransport
+	clients               clients
+	held                  atomic.Int64 // bytes
+	idle                  *time.Timer  // gives memory back once calls have stopped
 
 	// mu orders decisions with fences.
 	mu    sync.Mutex
@@ -58,7 +60,8 @@ type harness struct {
 	// labels are what decisions go by. A response waits until its own are also acknowledged.
 	labels       []string
 	acknowledged map[string]bool
-	calls        map[*call]struct{}
+	errands      map[*errand]struct{}
+	sites        map[*siteConn]struct{}
 }
 
 // A task is a member of the graph.
@@ -67,6 +70,7 @@ type task struct {
 	template      *policy.Template
 	parent        *task
 	spent         map[string]int // under harness.mu
+	tls           *tls.Config    // if it has a CA
 }
 
 func (t *task) root() *task {
@@ -94,13 +98,11 @@ type server struct {
 func Run(conn *link.Conn) error {
 	h := &harness{
 		daemon: newDaemon(conn), door: newDoor(),
-		tasks: map[string]*task{}, acknowledged: map[string]bool{}, calls: map[*call]struct{}{},
+		tasks: map[string]*task{}, acknowledged: map[string]bool{}, errands: map[*errand]struct{}{}, sites: map[*siteConn]struct{}{},
 	}
 	h.idle = time.AfterFunc(time.Hour, debug.FreeOSMemory)
-	front := h.front()
-	go func() { _ = front.Serve(h.door) }() // the door never fails
 	defer h.daemon.flush()
-	defer h.abandonCalls()
+	defer h.abandonErrands()
 	for {
 		var order link.Order
 		if err := conn.Receive(&order); err != nil {
@@ -115,7 +117,7 @@ func Run(conn *link.Conn) error {
 func (h *harness) obey(order *link.Order) error {
 	switch {
 	case order.Setup != nil:
-		h.setup = order.Setup
+		h.setUp(order.Setup)
 	case order.Task != nil:
 		return h.addTask(order.Task)
 	case order.Forget != "":
@@ -130,9 +132,26 @@ func (h *harness) obey(order *link.Order) error {
 	case order.Answer != nil:
 		return h.daemon.answered(order)
 	case order.Caller != "":
-		return h.admit(order.Caller)
+		return h.admit(order.Caller, order.Site)
 	}
 	return nil
+}
+
+func (h *harness) setUp(setup *link.Setup) {
+	h.setup, h.transport = setup, &lazyTransport{setup: setup}
+	h.clearHTTP2 = &lazyTransport{setup: setup, clearHTTP2: true}
+	h.credentials = map[string]*credential{}
+	for _, declared := range setup.Credentials {
+		name := strings.ToLower(declared.Name)
+		h.credentials[name] = &credential{declared, upstream.NewSecret(&declared, &upstream.Needs{
+			HTTP: h.transport, Secret: h.daemon.secret(link.Report{Credential: name}),
+		})}
+	}
+	front := h.front
+	if setup.Requests {
+		front = h.web
+	}
+	go func() { _ = front().Serve(h.door) }() // the door never fails
 }
 
 func (h *harness) addTask(info *link.Task) (err error) {
@@ -142,6 +161,11 @@ func (h *harness) addTask(info *link.Task) (err error) {
 	}
 	if t.template, err = policy.Parse(info.Source, nil); err != nil {
 		return err
+	}
+	if info.CA != nil {
+		if t.tls, err = tlsConfig(info.CA); err != nil {
+			return err
+		}
 	}
 	if info.Parent == "" {
 		h.declareServers(t.template)
@@ -163,7 +187,6 @@ func (h *harness) find(id string) *task {
 }
 
 func (h *harness) declareServers(template *policy.Template) {
-	transport := &lazyTransport{roots: h.setup.TrustRoots}
 	h.servers = map[string]*server{}
 	for _, declared := range h.setup.Servers {
 		name := declared.Name
@@ -174,7 +197,7 @@ func (h *harness) declareServers(template *policy.Template) {
 			}
 		}
 		h.servers[name] = &server{Upstream: upstream.New(declared, upstream.Needs{
-			HTTP: transport, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
+			HTTP: h.transport, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
 			Changed: func(method, uri string) { h.clients.announce(method, name, uri) },
 			Launch: func(ctx context.Context) (in, out *os.File, secret string, err error) {
 				answer, err := h.daemon.ask(ctx, &link.Report{Launch: name})
@@ -183,16 +206,13 @@ func (h *harness) declareServers(template *policy.Template) {
 				}
 				return answer.files[0], answer.files[1], answer.text, nil
 			},
-			Secret: func(ctx context.Context) (string, error) {
-				answer, err := h.daemon.ask(ctx, &link.Report{Secret: name})
-				return answer.text, err
-			},
+			Secret: h.daemon.secret(link.Report{Secret: name}),
 		})}
 	}
 }
 
 // admit takes a connection that the daemon has found to be a task's.
-func (h *harness) admit(id string) error {
+func (h *harness) admit(id string, meant *link.Site) error {
 	files, err := h.daemon.conn.Take(1)
 	if err != nil {
 		return err
@@ -200,36 +220,41 @@ func (h *harness) admit(id string) error {
 	defer files[0].Close()
 	if t := h.find(id); t != nil {
 		if conn, err := net.FileConn(files[0]); err == nil {
-			h.door.let(conn, t)
+			h.let(h.door.count(conn, t), meant)
 		}
 	}
 	return nil
 }
 
+func (h *harness) let(conn *taskConn, meant *link.Site) {
+	if conn != nil && meant != nil {
+		h.door.conns <- h.admitSite(conn, meant)
+	} else if conn != nil {
+		h.door.conns <- conn
+	}
+}
+
 // A lazyTransport reads the system's roots only if a server needs them.
 type lazyTransport struct {
-	roots     []byte
-	once      sync.Once
-	transport http.Transport
-	err       error
+	setup      *link.Setup
+	clearHTTP2 bool
+	once       sync.Once
+	transport  *http.Transport
+	err        error
 }
 
 func (l *lazyTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	l.once.Do(func() {
-		l.transport = http.Transport{
-			DialContext: (&net.Dialer{Timeout: clientWait}).DialContext, TLSHandshakeTimeout: clientWait,
-			ForceAttemptHTTP2: true, MaxIdleConnsPerHost: 64, IdleConnTimeout: 90 * time.Second,
+		if l.transport, l.err = upstream.NewTransport(l.setup.TrustRoots); l.err != nil {
+			return
 		}
-		if len(l.roots) > 0 {
-			pool, err := x509.SystemCertPool()
-			if l.err = err; err == nil && !pool.AppendCertsFromPEM(l.roots) {
-				l.err = errors.New("there is no certificate in it")
-			}
-			l.transport.TLSClientConfig = &tls.Config{RootCAs: pool}
+		if l.transport.DisableCompression = l.setup.Requests; l.clearHTTP2 {
+			l.transport.Protocols = new(http.Protocols)
+			l.transport.Protocols.SetUnencryptedHTTP2(true)
 		}
 	})
 	if l.err != nil {
-		return nil, fmt.Errorf("trust_roots: %w", l.err)
+		return nil, l.err
 	}
 	return l.transport.RoundTrip(request)
 }

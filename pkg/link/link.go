@@ -6,9 +6,12 @@
 package link
 
 import (
+	"net/netip"
+
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/papd/papd/pkg/authority"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
 	"github.com/papd/papd/pkg/rawjson"
@@ -35,15 +38,26 @@ type Order struct {
 	Forget string `json:"forget,omitempty"` // a task that has ended
 	// Caller is the task that opened the connection which comes with the order.
 	Caller string  `json:"caller,omitempty"`
+	Site   *Site   `json:"site,omitempty"` // with Caller, for requests
 	Fence  *Fence  `json:"fence,omitempty"`
 	Answer *Answer `json:"answer,omitempty"`
 }
 
 // Setup is the first order.
 type Setup struct {
-	// Servers are the template's alone.
-	Servers    []upstream.Server `json:"servers"`
-	TrustRoots []byte            `json:"trust_roots,omitempty"`
+	// Requests makes it the harness for HTTP requests, and not for tools.
+	Requests bool `json:"requests,omitempty"`
+	// Servers and Credentials are the template's alone.
+	Servers     []upstream.Server     `json:"servers"`
+	Credentials []upstream.Credential `json:"credentials,omitempty"`
+	TrustRoots  []byte                `json:"trust_roots,omitempty"`
+}
+
+// A Site is where a task meant a connection to go, in the kernel's word.
+type Site struct {
+	Name    string         `json:"name,omitempty"` // whose lookup gave the address, if any did
+	Address netip.AddrPort `json:"address"`
+	Process event.Process  `json:"process"`
 }
 
 // A Task is a member of the graph, sent before its first connection and after its parent.
@@ -53,6 +67,7 @@ type Task struct {
 	Principal string         `json:"principal"`
 	Source    policy.Source  `json:"source"`
 	Spent     map[string]int `json:"spent,omitempty"` // calls so far, by rule
+	CA        *authority.CA  `json:"ca,omitempty"`
 }
 
 // A Fence gives labels that the graph has met. The harness acknowledges it once it
@@ -80,12 +95,13 @@ type Report struct {
 	Fenced bool         `json:"fenced,omitempty"`
 
 	// Meet asks for a transition, for which the harness has fenced itself.
-	Meet   *Meeting `json:"meet,omitempty"`
-	Spend  *Spend   `json:"spend,omitempty"`
-	Launch string   `json:"launch,omitempty"` // a server
-	Secret string   `json:"secret,omitempty"` // a server, for its credential
-	Store  *Result  `json:"store,omitempty"`
-	Fetch  *Result  `json:"fetch,omitempty"`
+	Meet       *Meeting `json:"meet,omitempty"`
+	Spend      *Spend   `json:"spend,omitempty"`
+	Launch     string   `json:"launch,omitempty"`     // a server
+	Secret     string   `json:"secret,omitempty"`     // a server, for its credential
+	Credential string   `json:"credential,omitempty"` // one for requests
+	Store      *Result  `json:"store,omitempty"`
+	Fetch      *Result  `json:"fetch,omitempty"`
 }
 
 // Marshal returns the report's line, without its end. There are two for each call,

@@ -16,6 +16,13 @@ const (
 	unusable       // loopback, unspecified, multicast and broadcast: nothing
 )
 
+// StandIns are the addresses that tasks are given for names whose connections papd
+// carries. No rule opens them.
+var StandIns = netip.PrefixFrom(netip.AddrFrom4([4]byte{247, 112}), 16)
+
+// AnyPublic stands for a public address, where the real one is not known.
+var AnyPublic = netip.AddrFrom4([4]byte{198, 51, 100, 1})
+
 type block struct {
 	prefix netip.Prefix
 	class  class
@@ -35,7 +42,7 @@ var blocks = sync.OnceValue(func() []block {
 			"fe80::/10", "fd00:ec2::254/128",
 		},
 		unusable: {
-			"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32",
+			"0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255/32", StandIns.String(),
 			"::/96", "::ffff:0:0/96", "ff00::/8",
 		},
 	} {

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/ratchet"
@@ -23,8 +22,8 @@ func (t *Template) AddressRules() []AddressRule {
 	for from := t; from != nil; from = from.parent {
 		for _, p := range from.rules.prefixes {
 			for _, r := range from.rules.addresses[p].rules {
-				if from == t || r.Refusal != "" {
-					rules = append(rules, AddressRule{p, r.Grant})
+				if g, holds := t.inherit(from, r.Grant); holds {
+					rules = append(rules, AddressRule{p, g})
 				}
 			}
 		}
@@ -32,8 +31,20 @@ func (t *Template) AddressRules() []AddressRule {
 	return rules
 }
 
+// inherit returns a rule of from, which is t or an ancestor, as it holds in t. An
+// ancestor grants nothing, but its exceptions, labels and depth all apply.
+func (t *Template) inherit(from *Template, g Grant) (_ Grant, holds bool) {
+	if from.parent != nil {
+		g.Gates, g.NameGates = g.Gates<<len(from.parent.Gates), g.NameGates<<len(from.parent.Gates)
+	}
+	if from == t {
+		return g, true
+	}
+	return g.conditions()
+}
+
 // Lookup decides whether a task may resolve name, which is in lower case with
-// no trailing dot, and otherwise as the task sent it. The reason is Granted,
+// no trailing dot, and otherwise as the task sent it. The reason is Granted, WouldDeny,
 // Unlisted, DenyRule, Quiet or Ratcheted. The bits are those of the rules that
 // open something for name, live or not.
 func (t *Template) Lookup(name string, live ratchet.Bits) (ratchet.Bits, event.Reason) {
@@ -59,7 +70,7 @@ func (t *Template) Lookup(name string, live ratchet.Bits) (ratchet.Bits, event.R
 		sum.bits = 0
 		for _, g := range flatten(grantsOf(t.nameRules(name))) {
 			if sum.refusal = stronger(sum.refusal, g.Refusal); g.Refusal == "" {
-				sum.bits |= g.bits()
+				sum.bits |= g.bits() &^ t.Observed
 			}
 		}
 	}
@@ -70,6 +81,10 @@ func (t *Template) Lookup(name string, live ratchet.Bits) (ratchet.Bits, event.R
 		return sum.bits, event.Ratcheted
 	case sum.background:
 		return 0, cmp.Or(sum.refusal, event.Quiet)
+	case t.Observed&live != 0:
+		return t.Observed, event.WouldDeny
+	case t.Observed != 0:
+		return t.Observed, event.Ratcheted
 	}
 	return 0, cmp.Or(sum.refusal, event.Unlisted)
 }
@@ -79,18 +94,29 @@ func (t *Template) Lookup(name string, live ratchet.Bits) (ratchet.Bits, event.R
 // says that addr is one of the host's. The reason is Granted, or says why
 // nothing opens: PrivateAddress, ForbiddenAddress, or what Lookup would.
 func (t *Template) Grants(name string, addr netip.Addr, own bool) ([]Grant, event.Reason) {
-	if _, reason := t.Lookup(name, t.Ratchet.All); reason != event.Granted {
+	if _, reason := t.Lookup(name, t.Ratchet.All); !reason.Allows() {
 		return nil, reason
 	}
 	class := classify(single(plainAddress(addr)))
 	if own || class > private {
 		return nil, event.ForbiddenAddress
 	}
-	rules := slices.DeleteFunc(t.nameRules(name), func(r rule) bool {
-		return class == private && r.Refusal == "" && !r.from.AllowPrivate
-	})
-	grants := slices.DeleteFunc(flatten(grantsOf(rules)), func(g Grant) bool { return g.Refusal != "" })
-	if len(grants) == 0 {
+	rules := t.nameRules(name)
+	for i, r := range rules {
+		if class == private && !r.from.AllowPrivate {
+			rules[i].Grant, _ = r.conditions()
+		}
+	}
+	var grants []Grant
+	var opens ratchet.Bits
+	for _, g := range flatten(grantsOf(rules)) {
+		if g.Refusal != "" && t.Observed != 0 {
+			grants = append(grants, Grant{Protocol: g.Protocol, Ports: g.Ports, Marks: Unobserved})
+		} else if g.Refusal == "" {
+			grants, opens = append(grants, g), opens|g.bits()
+		}
+	}
+	if opens == 0 {
 		return nil, event.PrivateAddress
 	}
 	if t.parent != nil {
@@ -114,7 +140,7 @@ func deepen(grants, inherited []Grant) []Grant {
 		if g.Refusal == mark {
 			g.Address, g.Name, g.Refusal = 0, g.bits(), ""
 		}
-		if g.bits() != 0 {
+		if _, imposes := g.conditions(); imposes || g.bits() != 0 {
 			deep = appendJoined(deep, g)
 		}
 	}
@@ -126,18 +152,18 @@ func (t *Template) nameRules(name string) []rule {
 	if !wellFormed(name) {
 		return nil
 	}
-	return t.collect(func(x *index) []*entry { return x.appendNamed(nil, pattern{domain: name}) })
+	return t.withObserved(t.collect(func(x *index) []*entry { return x.appendNamed(nil, pattern{domain: name}) }))
 }
 
-// collect returns the rules that find gives for t, and the exceptions that it
-// gives for t's ancestors.
+// collect returns the rules that find gives for t, and what t inherits of those
+// that it gives for t's ancestors.
 func (t *Template) collect(find func(*index) []*entry) []rule {
 	var rules []rule
 	for from := t; from != nil; from = from.parent {
 		for _, e := range find(from.rules) {
 			for _, r := range e.rules {
-				if from == t || r.Refusal != "" {
-					rules = append(rules, r)
+				if g, holds := t.inherit(from, r.Grant); holds {
+					rules = append(rules, rule{g, r.from})
 				}
 			}
 		}

@@ -17,6 +17,7 @@ type Scheme string
 // The schemes.
 const (
 	SchemeTLS  Scheme = "tls"  // TCP, with the server name checked
+	SchemeHTTP Scheme = "http" // plain HTTP, with each request checked
 	SchemeTCP  Scheme = "tcp"  // by address and port
 	SchemeUDP  Scheme = "udp"  // by address and port
 	SchemeHost Scheme = "host" // TCP and UDP on the host's loopback
@@ -42,11 +43,11 @@ func (d Destination) String() string {
 		return strings.Trim(d.host(), "[]")
 	case d.Scheme == SchemeAny, d.Scheme == SchemeTLS && d.Ports == httpsPort && strings.Contains(d.Name, "."):
 		return d.Name
-	case d.Scheme == SchemeHost && d.Ports == allPorts:
+	case d.Scheme == SchemeHost && d.Ports == AllPorts:
 		return "host://"
 	case d.Scheme == SchemeHost:
 		return "host://" + d.Ports.String()
-	case d.Ports == allPorts:
+	case d.Ports == AllPorts, d.Scheme == SchemeHTTP && d.Ports == httpPort:
 		return string(d.Scheme) + "://" + d.host()
 	}
 	return string(d.Scheme) + "://" + d.host() + ":" + d.Ports.String()
@@ -68,7 +69,7 @@ func (d Destination) host() string {
 
 func (d Destination) protocols() []Protocol {
 	switch d.Scheme {
-	case SchemeTLS, SchemeTCP:
+	case SchemeTLS, SchemeHTTP, SchemeTCP:
 		return []Protocol{TCP}
 	case SchemeUDP:
 		return []Protocol{UDP}
@@ -124,13 +125,11 @@ func split(text string) (spelling, error) {
 	}
 	s := spelling{scheme: strings.ToLower(scheme), host: strings.TrimSuffix(rest, "/")}
 	switch s.scheme {
-	case "", "https", "tls", "tcp", "udp":
+	case "", "https", "http", "tls", "tcp", "udp":
 	case "host":
 		return spelling{scheme: "host", ports: s.host, hasPorts: s.host != ""}, nil
-	case "http":
-		return s, errors.New("http:// is " + unsupported + "; tcp://HOST:80 allows the port without checking requests")
 	default:
-		return s, fmt.Errorf("unknown scheme %s; the choices are https://, tls://, tcp://, udp:// and host://", strictyaml.Quote(scheme))
+		return s, fmt.Errorf("unknown scheme %s; the choices are https://, http://, tls://, tcp://, udp:// and host://", strictyaml.Quote(scheme))
 	}
 	colon := strings.LastIndexByte(s.host, ':')
 	bracket := strings.IndexByte(s.host, ']')
@@ -146,13 +145,15 @@ func split(text string) (spelling, error) {
 	return s, nil
 }
 
-var errPath = errors.New("only the host can be checked, so leave the path out; limiting a host to paths takes `paths:`, which is " + unsupported)
+var errPath = errors.New("a destination has no path; to limit a host to paths, give its rule in a template `paths:`, as in {to: example.com, paths: /docs/**}")
 
 // destination parses the parts, without judging their combination.
 func (s spelling) destination() (d Destination, err error) {
-	d = Destination{Scheme: Scheme(s.scheme), Ports: allPorts}
+	d = Destination{Scheme: Scheme(s.scheme), Ports: AllPorts}
 	if s.scheme == "" || s.scheme == "https" {
 		d.Scheme, d.Ports = SchemeTLS, httpsPort
+	} else if d.Scheme == SchemeHTTP {
+		d.Ports = httpPort
 	}
 	addressText, _, _ := strings.Cut(s.host, "/")
 	address, notAddress := netip.ParseAddr(addressText)
@@ -197,8 +198,10 @@ func parsePrefix(text string, address netip.Addr) (netip.Prefix, error) {
 func (s spelling) widen(d Destination) Destination {
 	wholeName := d.Name != "" && (d.Ports == httpsPort || !s.hasPorts)
 	wholeAddress := s.scheme == "" && !s.hasPorts
-	if d.Scheme == SchemeTLS && (wholeName || wholeAddress) {
-		d.Scheme, d.Ports = SchemeAny, allPorts
+	if d.Scheme == SchemeTLS && (wholeName || wholeAddress) || d.Scheme == SchemeHTTP && d.Name != "" && d.Ports == httpPort {
+		d.Scheme, d.Ports = SchemeAny, AllPorts
+	} else if d.Scheme == SchemeHTTP {
+		d.Scheme = SchemeTCP
 	}
 	return d
 }
@@ -206,8 +209,8 @@ func (s spelling) widen(d Destination) Destination {
 // check refuses a destination that can't work as it reads.
 func (s spelling) check(d Destination, exception bool) error {
 	ports := cmp.Or(s.ports, "PORT")
-	if d.Ports == httpsPort {
-		ports = "443"
+	if d.Ports == httpsPort || d.Ports == httpPort {
+		ports = d.Ports.String()
 	}
 	literal := d.Name == "" && d.Scheme != SchemeHost
 	switch {
@@ -221,14 +224,14 @@ func (s spelling) check(d Destination, exception bool) error {
 		return fmt.Errorf("an address has no TLS server name to check; write tcp://%s:%s", d.host(), ports)
 	case s.scheme == "" && d.Scheme == SchemeTLS && d.Ports != httpsPort:
 		return fmt.Errorf("say what to check: tcp://%s:%s for any protocol on that port, or tls://%[1]s:%[2]s to check the TLS server name too", d.Name, ports)
-	case !s.hasPorts && !exception && d.Ports == allPorts:
+	case !s.hasPorts && !exception && d.Ports == AllPorts:
 		d.Ports = httpsPort
 		if d.Scheme == SchemeTLS {
 			d.Ports = PortRange{8443, 8443}
 		}
 		return fmt.Errorf("the port is missing; write it as in %s", d)
-	case d.Scheme == SchemeTLS && d.Ports.First != d.Ports.Last:
-		return fmt.Errorf("tls:// takes one port; list each, or write tcp://%s:%s", d.Name, ports)
+	case (d.Scheme == SchemeTLS || d.Scheme == SchemeHTTP) && d.Ports.First != d.Ports.Last:
+		return fmt.Errorf("%s:// takes one port; list each, or write tcp://%s:%s", d.Scheme, d.host(), ports)
 	}
 	return nil
 }

@@ -41,7 +41,7 @@ func TestRefusedSpellings(t *testing.T) {
 		"https://example.com/a:b":      "`paths:`",
 		"https://example.com/a:b:c":    "`paths:`",
 		"example.com?q":                "`paths:`",
-		"http://mirror.example":        "not supported by this version",
+		"http://mirror.example:80-90":  "takes one port",
 		"ssh://github.com":             `unknown scheme "ssh"`,
 		"https://me:hunter2@a.example": `"...@a.example": a destination has no user name`,
 		"198.51.100.7":                 "write tcp://198.51.100.7:443",

@@ -47,6 +47,10 @@ type Verdict struct {
 	Bits ratchet.Bits
 	// Rule is the rule or exception that decided, if one did.
 	Rule *Destination
+	// Mediated says that the harness decides each request on the connection.
+	Mediated bool
+	// Labels are those that the task meets before the connection opens.
+	Labels []string
 }
 
 // Explain is the model of what the resolver and the kernel do with c, for a
@@ -60,18 +64,18 @@ func (t *Template) Explain(c Connection, live ratchet.Bits) Verdict {
 	case c.Address.IsValid():
 		rules = t.addressRules(single(c.Address))
 	case c.Name != "":
-		c.Address = netip.AddrFrom4([4]byte{198, 51, 100, 1})
+		c.Address = AnyPublic
 	}
 	rules = c.applicable(rules)
 	var static Grant
 	for _, r := range rules {
-		static.Address |= r.Address
+		static.Address, static.Gates, static.Marks = static.Address|r.Address, static.Gates|r.Gates, static.Marks|r.Marks
 		static.Refusal = stronger(static.Refusal, r.Refusal)
 	}
 
 	if c.Name != "" {
 		bits, reason := t.Lookup(c.Name, live)
-		if reason == event.Granted {
+		if reason.Allows() {
 			_, reason = t.Grants(c.Name, c.Address, c.Own)
 		}
 		if reason != event.Granted {
@@ -91,9 +95,28 @@ func (t *Template) Explain(c Connection, live ratchet.Bits) Verdict {
 		rules = append(rules, c.applicable(t.nameRules(r.Name))...)
 	}
 
+	gates, marks, open := static.Gates|learned[c.serverName()].NameGates, static.Marks, static.Address
+	for _, g := range learned {
+		gates, marks, open = gates|g.Gates, marks|g.Marks, open|g.bits()
+	}
+	if marks&Unobserved != 0 || c.Own {
+		live, open = live&^t.Observed, open&^t.Observed
+	}
 	bits, reason := t.judge(c, static, learned, live)
-	return Verdict{Reason: reason, Bits: bits, Rule: blame(rules, bits, reason)}
+	switch {
+	case reason == event.Ratcheted && open == 0:
+		bits, reason = 0, event.Unlisted
+	case open&live&t.Observed != 0 && static.Refusal == "" && marks&Mediated == 0 && (reason != event.Granted || bits == t.Observed):
+		bits, reason = t.Observed, event.WouldDeny
+	}
+	v := Verdict{Reason: reason, Bits: bits &^ t.Observed, Rule: blame(rules, bits&^t.Observed, reason), Mediated: marks&Mediated != 0}
+	if reason.Allows() {
+		v.Labels = t.GateLabels(gates)
+	}
+	return v
 }
+
+func (c Connection) serverName() string { return strings.Map(lowerASCII, c.Hello.ServerName) }
 
 // judge is the kernel's verdict, given the sum of the address rules for c and
 // the grants of the names that the task resolved to its address.
@@ -119,7 +142,7 @@ func (t *Template) judge(c Connection, static Grant, learned map[string]Grant, l
 	case c.Hello.ServerName == "":
 		return bits, event.NoServerName
 	}
-	named, ok := learned[strings.Map(lowerASCII, c.Hello.ServerName)]
+	named, ok := learned[c.serverName()]
 	if !ok {
 		return bits, event.ServerName
 	}

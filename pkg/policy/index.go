@@ -22,6 +22,9 @@ type index struct {
 	prefixes  []netip.Prefix // the keys of addresses, in the template's order
 	lengths   []int          // their distinct lengths
 	size      int            // the number of address rules
+
+	mediated []*Destination
+	gated    []*Destination
 }
 
 type shape struct{ head, tail int }
@@ -41,13 +44,29 @@ type rule struct {
 	from *Destination
 }
 
+func newIndex() *index {
+	return &index{names: map[pattern]*entry{}, shapes: map[string][]shape{}, addresses: map[netip.Prefix]*entry{}}
+}
+
 func compile(t *Template) (*index, error) {
-	x := &index{names: map[pattern]*entry{}, shapes: map[string][]shape{}, addresses: map[netip.Prefix]*entry{}}
-	for i, c := range t.Capabilities {
-		x.add(c.To, bit(i), "")
+	x := newIndex()
+	for i := range t.Capabilities {
+		c := &t.Capabilities[i]
+		for j := range c.To {
+			x.add(&c.To[j], t.grantOf(c, &c.To[j], bit(i)))
+		}
 	}
-	x.add(t.Deny, 0, event.DenyRule)
-	x.add(t.Quiet, 0, event.Quiet)
+	for i := range t.Deny {
+		x.add(&t.Deny[i], Grant{Refusal: event.DenyRule})
+	}
+	for i := range t.Quiet {
+		x.add(&t.Quiet[i], Grant{Refusal: event.Quiet})
+	}
+	if t.Observed != 0 {
+		for _, d := range everywhere() {
+			x.add(&d, Grant{Address: t.Observed})
+		}
+	}
 	for _, d := range t.background {
 		x.nameEntry(d.Name).background = true
 	}
@@ -57,15 +76,36 @@ func compile(t *Template) (*index, error) {
 	return x, nil
 }
 
-func (x *index) add(list []Destination, b ratchet.Bits, refusal event.Reason) {
-	for i := 0; i < len(list) && x.size <= MaxAddressRules; i++ {
-		d := &list[i]
-		if d.Name != "" {
-			x.nameEntry(d.Name).add(d, b, refusal)
-			continue
+// grantOf returns what a capability, whose bit is b, says of one of its destinations.
+func (t *Template) grantOf(c *Capability, d *Destination, b ratchet.Bits) (g Grant) {
+	var gates ratchet.Bits
+	if c.mediates(d) {
+		g.Marks = Mediated
+	} else {
+		for _, label := range c.Labels {
+			gates |= bit(slices.Index(t.Gates, label))
 		}
-		for _, p := range d.prefixes(refusal != "") {
-			x.addressEntry(p).add(d, b, refusal)
+	}
+	if d.Scheme == SchemeTLS {
+		g.Name, g.NameGates = b, gates
+	} else {
+		g.Address, g.Gates = b, gates
+	}
+	return g
+}
+
+// add gives g to all of d's ports.
+func (x *index) add(d *Destination, g Grant) {
+	if g.Marks&Mediated != 0 {
+		x.mediated = append(x.mediated, d)
+	} else if g.Gates|g.NameGates != 0 {
+		x.gated = append(x.gated, d)
+	}
+	if d.Name != "" {
+		x.nameEntry(d.Name).add(d, g)
+	} else if x.size <= MaxAddressRules {
+		for _, p := range d.prefixes(g.Refusal != "") {
+			x.addressEntry(p).add(d, g)
 			x.size += len(d.protocols())
 		}
 	}
@@ -79,18 +119,15 @@ func (d Destination) prefixes(exception bool) []netip.Prefix {
 	return opened(d.Prefix, d.AllowPrivate)
 }
 
-func (e *entry) add(d *Destination, b ratchet.Bits, refusal event.Reason) {
-	for _, p := range d.protocols() {
-		g := Grant{Protocol: p, Ports: d.Ports, Address: b, Refusal: refusal}
-		if d.Scheme == SchemeTLS {
-			g.Address, g.Name = 0, b
-		}
+func (e *entry) add(d *Destination, g Grant) {
+	for _, g.Protocol = range d.protocols() {
+		g.Ports = d.Ports
 		e.rules = append(e.rules, rule{g, d})
 	}
-	e.bits |= b
+	e.bits |= g.bits()
 	if d.Scheme == SchemeAny {
-		e.refusal = stronger(e.refusal, refusal)
-	} else if refusal != "" {
+		e.refusal = stronger(e.refusal, g.Refusal)
+	} else if g.Refusal != "" {
 		e.partial = true
 	}
 }

@@ -90,7 +90,14 @@ func (t *Template) Outlets(labels []string) []Outlet {
 		if len(c.To) > 1 {
 			to += fmt.Sprintf(" and %d more", len(c.To)-1)
 		}
-		outlets = append(outlets, Outlet{c.Name, to, "anything"})
+		carries := "anything"
+		if c.Methods != nil || c.Paths != nil {
+			carries = "anything in the requests that it allows"
+		}
+		outlets = append(outlets, Outlet{c.Name, to, carries})
+	}
+	if live&t.Observed != 0 {
+		outlets = append(outlets, Outlet{"mode: observe", "every public destination", "anything"})
 	}
 	for _, r := range t.LiveTools(labels) {
 		if r.Store {

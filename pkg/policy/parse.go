@@ -47,11 +47,13 @@ func Parse(src Source, find func(preset string) (Registry, error)) (*Template, e
 	}
 	p.checkLabels()
 	p.allow(doc, src.Allow)
+	p.observe(top["mode"])
+	t.Ratchet.All = (bit(len(t.Capabilities)) - 1) | t.Observed
+	p.gates(top["egress"])
 	if err := doc.Err(); err != nil {
 		return nil, err
 	}
 
-	t.Ratchet.All = bit(len(t.Capabilities)) - 1
 	if p.echForAll {
 		t.ECH = t.Ratchet.All
 	}
@@ -83,8 +85,7 @@ func (p *parser) egress(e strictyaml.Entry) {
 		p.add(c, e.Key)
 		return
 	}
-	f := e.Value.Fields("to", "allow_private", "allow_ech", "methods", "paths", "credential", "label")
-	refuse(f, "methods", "paths", "credential", "label")
+	f := e.Value.Fields("to", "allow_private", "allow_ech", "methods", "paths", "credential", "label", "label_if")
 	if !f["to"].Present() {
 		e.Key.Errorf("%s needs the key \"to\", with its destinations", strictyaml.Quote(e.Name))
 	}
@@ -93,6 +94,7 @@ func (p *parser) egress(e strictyaml.Entry) {
 	for i := range c.To {
 		c.To[i].AllowPrivate = allowPrivate
 	}
+	p.requests(&c, f)
 	if f["allow_ech"].Bool() {
 		p.t.ECH |= bit(len(p.t.Capabilities))
 	}

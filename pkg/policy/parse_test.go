@@ -124,12 +124,7 @@ func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"egres: {}":                            `t.yaml:1: unknown key "egres"; did you mean "egress"?`,
 		"version: 2":                           later,
-		"mode: observe":                        later,
 		"mode: enforcing":                      `did you mean "enforce"`,
-		"egress: {a: {to: a.x, methods: GET}}": "methods: " + later,
-		"egress: {a: {to: a.x, paths: /}}":     "paths: " + later,
-		"egress: {a: {to: a.x, credential: }}": "credential: " + later,
-		"egress: {a: {to: a.x, label: l}}":     "label: " + later,
 		"egress: {a: [a.x]}":                   "{to: [example.com]}",
 		"egress: {a: }":                        `needs the key "to"`,
 		"egress: {a b: {to: a.x}}":             "can't be a name",

@@ -36,9 +36,12 @@ func (p Protocol) String() string {
 // A PortRange is the ports from First to Last, both included.
 type PortRange struct{ First, Last uint16 }
 
+// AllPorts is every port.
+var AllPorts = PortRange{0, math.MaxUint16}
+
 var (
-	allPorts  = PortRange{0, math.MaxUint16}
 	dnsPort   = PortRange{53, 53}
+	httpPort  = PortRange{80, 80}
 	httpsPort = PortRange{443, 443}
 )
 
@@ -77,6 +80,27 @@ type Grant struct {
 	Address, Name ratchet.Bits
 	// Refusal is DenyRule or Quiet for an exception.
 	Refusal event.Reason
+	// Gates holds the labels that must be met first, by their index in
+	// [Template.Gates]; NameGates those of them that go by the TLS server name.
+	Gates, NameGates ratchet.Bits
+	Marks            Marks
+}
+
+// Marks say how a connection travels, whichever capability grants it.
+type Marks uint8
+
+// The marks. The kernel programs have the same numbers.
+const (
+	Mediated   Marks = 1 << iota // the harness decides each request
+	Tunnelled                    // the daemon carries it, unless it is Direct
+	Direct                       // it bypasses the corporate proxy
+	Unobserved                   // observe mode doesn't open it
+)
+
+// conditions returns what g imposes, without what it grants.
+func (g Grant) conditions() (_ Grant, some bool) {
+	g.Address, g.Name = 0, 0
+	return g, g != Grant{Protocol: g.Protocol, Ports: g.Ports}
 }
 
 func (g Grant) bits() ratchet.Bits { return g.Address | g.Name }
@@ -115,13 +139,16 @@ func flatten(grants []Grant) []Grant {
 	slices.SortFunc(edges, func(a, b edge) int { return cmp.Compare(a.at, b.at) })
 
 	var flat []Grant
-	var address, name tally
+	var address, name, gates, nameGates, marks tally
 	refusals := map[event.Reason]int{}
 	for i, e := range edges[:len(edges)-1] {
 		address.add(e.grant.Address, e.step)
 		name.add(e.grant.Name, e.step)
+		gates.add(e.grant.Gates, e.step)
+		nameGates.add(e.grant.NameGates, e.step)
+		marks.add(ratchet.Bits(e.grant.Marks), e.step)
 		refusals[e.grant.Refusal] += e.step
-		g := Grant{Address: address.set, Name: name.set}
+		g := Grant{Address: address.set, Name: name.set, Gates: gates.set, NameGates: nameGates.set, Marks: Marks(marks.set)}
 		for _, reason := range []event.Reason{event.Quiet, event.DenyRule} {
 			if refusals[reason] > 0 {
 				g.Refusal = reason

@@ -28,8 +28,10 @@ func isPreset(name string) bool { return slices.Contains(presetNames(), strings.
 // A preset is a file in policy/presets.
 type preset struct {
 	to, quiet []string
-	registry  bool // its destinations come from the host's package manager
-	ech       bool // every capability of the template accepts ECH
+	registry  string // the package manager whose settings give its destinations
+	ech       bool   // every capability of the template accepts ECH
+	methods   []string
+	env       map[string]string
 }
 
 func readPreset(name string) (preset, error) {
@@ -38,8 +40,12 @@ func readPreset(name string) (preset, error) {
 		return preset{}, err
 	}
 	doc := strictyaml.Read(name+".yaml", text)
-	f := doc.Root().Fields("to", "quiet", "registry", "allow_ech")
-	s := preset{to: texts(f["to"]), quiet: texts(f["quiet"]), registry: f["registry"].Bool(), ech: f["allow_ech"].Bool()}
+	f := doc.Root().Fields("to", "quiet", "registry", "allow_ech", "methods", "env")
+	s := preset{to: texts(f["to"]), quiet: texts(f["quiet"]), ech: f["allow_ech"].Bool(), methods: texts(f["methods"]), env: map[string]string{}}
+	s.registry, _ = f["registry"].Text()
+	for _, variable := range f["env"].Entries() {
+		s.env[variable.Name], _ = variable.Value.Text()
+	}
 	return s, doc.Err()
 }
 
@@ -50,18 +56,18 @@ func texts(v strictyaml.Value) (list []string) {
 	return list
 }
 
-// RegistryPresets returns the package-manager presets that src names. It
+// RegistryPresets returns the package managers whose presets src names. It
 // leaves mistakes for Parse to report.
 func RegistryPresets(src Source) []string {
 	named := append(texts(strictyaml.Read("", src.Text).Root().Fields("presets")["presets"]), src.Allow...)
 	var found []string
 	for _, name := range named {
 		name = strings.ToLower(strings.TrimSpace(name))
-		if !isPreset(name) || slices.Contains(found, name) {
+		if !isPreset(name) {
 			continue
 		}
-		if s, _ := readPreset(name); s.registry {
-			found = append(found, name)
+		if s, _ := readPreset(name); s.registry != "" && !slices.Contains(found, s.registry) {
+			found = append(found, s.registry)
 		}
 	}
 	return found
@@ -84,15 +90,17 @@ func (p *parser) expand(name string, at strictyaml.Value) Capability {
 	if err != nil {
 		at.Errorf("%v", err)
 	}
-	if s.registry {
-		s.to = p.registry(name, at).To
+	if c.Methods = s.methods; s.registry != "" {
+		s.to = p.registry(s.registry, at).To
+		maps.Copy(p.t.SetEnv, s.env)
 	}
 	for _, text := range s.to {
 		if d, ok := p.destination(text, at, false); ok {
-			d.AllowPrivate = s.registry // a company's mirror is often private
+			d.AllowPrivate = s.registry != "" // a company's mirror is often private
 			c.To = append(c.To, d)
 		}
 	}
+	checkMediated(&c, at)
 	for _, text := range s.quiet {
 		if d, ok := p.destination(text, at, true); ok {
 			p.t.background = append(p.t.background, d)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/strictyaml"
 )
 
@@ -16,7 +17,7 @@ func (p *parser) settings(top map[string]strictyaml.Value) {
 	if text, ok := top["version"].Text(); ok && text != "1" {
 		top["version"].Errorf("%s is %s, which reads version 1", strictyaml.Quote(text), unsupported)
 	}
-	checkMode(top["mode"])
+	t.Mode = readMode(top["mode"])
 	if text, ok := top["ttl"].Text(); ok {
 		t.TTL = parseTTL(text, top["ttl"])
 	}
@@ -44,14 +45,15 @@ func (p *parser) settings(top map[string]strictyaml.Value) {
 	}
 }
 
-func checkMode(v strictyaml.Value) {
+func readMode(v strictyaml.Value) event.Mode {
 	switch text, ok := v.Text(); {
 	case !ok, strings.EqualFold(text, "enforce"):
 	case strings.EqualFold(text, "observe"):
-		v.Errorf("observe is " + unsupported + "; remove it")
+		return event.Observe
 	default:
-		v.Errorf("no mode %s%s", strictyaml.Quote(text), strictyaml.Hint(text, []string{"enforce"}))
+		v.Errorf("no mode %s%s", strictyaml.Quote(text), strictyaml.Hint(text, []string{"enforce", "observe"}))
 	}
+	return ""
 }
 
 // squeeze drops the letter case and spaces of a quantity such as "1h 30M".

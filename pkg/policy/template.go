@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/ratchet"
 	"github.com/papd/papd/pkg/strictyaml"
 )
@@ -55,6 +56,13 @@ type Template struct {
 	Digest     string
 	TTL        time.Duration
 	Principals []string // "user:NAME" and "group:NAME"
+	Mode       event.Mode
+	// Observed is the bit through which observe mode opens what is unlisted, or
+	// zero. It follows the capabilities', and no state keeps it.
+	Observed ratchet.Bits
+	// Gates are the labels of the destinations that the kernel enforces, its
+	// ancestors' first.
+	Gates []string
 
 	Capabilities []Capability // the index is the bit
 	// Deny and Quiet are the template's own exceptions.
@@ -93,6 +101,46 @@ type Capability struct {
 	Name   string
 	To     []Destination
 	Preset bool
+	// Labels are met before the task gets anything from these destinations.
+	Labels []string
+
+	// Any of the rest puts its TLS destinations at the request depth. Nil Methods or
+	// Paths allow all.
+	Methods    []string
+	Paths      []PathPattern
+	Credential string
+	LabelIf    []Classifier
+}
+
+// mediates reports whether the harness decides the requests to one of c's destinations.
+func (c *Capability) mediates(d *Destination) bool {
+	return d.Scheme == SchemeHTTP || c.Methods != nil || c.Paths != nil || c.Credential != "" || c.LabelIf != nil
+}
+
+// Describe says what the capability asks of its traffic, a clause at a time.
+func (c *Capability) Describe() (clauses []string) {
+	if c.Methods != nil {
+		clauses = append(clauses, fmt.Sprint("methods: ", c.Methods))
+	}
+	if c.Paths != nil {
+		clauses = append(clauses, fmt.Sprint("paths: ", c.Paths))
+	}
+	if c.Credential != "" {
+		clauses = append(clauses, "credential: "+c.Credential)
+	}
+	if c.Labels != nil {
+		clauses = append(clauses, "label: "+strings.Join(c.Labels, ", "))
+	}
+	for _, classifier := range c.LabelIf {
+		clauses = append(clauses, "label "+classifier.Label+" if: "+classifier.String())
+	}
+	return clauses
+}
+
+// NeedsInstalling reports whether the template uses what the configuration holds:
+// servers or credentials.
+func (t *Template) NeedsInstalling() bool {
+	return len(t.Tools) > 0 || slices.ContainsFunc(t.Capabilities, func(c Capability) bool { return c.Credential != "" })
 }
 
 // Names returns the names of the capabilities in b.
@@ -131,6 +179,12 @@ func (t *Template) digest() string {
 	put(int64(t.TTL), t.ECH, t.Listen, t.Limits)
 	for _, c := range t.Capabilities {
 		putDestinations("capability "+strings.ToLower(c.Name), c.To)
+		for _, clause := range c.Describe() {
+			put(len(clause), clause)
+		}
+	}
+	if t.Mode != "" {
+		put("mode", t.Mode)
 	}
 	putDestinations("deny", t.Deny)
 	putDestinations("quiet", t.Quiet)

@@ -53,17 +53,32 @@ func (t *Template) Under(parent *Template) (*Template, error) {
 	if t.Tenant != "" && t.Tenant != parent.Tenant {
 		errs = append(errs, errors.New("tenant: a sub-task works for its parent's tenant"))
 	}
+	for _, c := range t.Capabilities {
+		if c.Credential != "" && !slices.Contains(parent.root().Credentials(), c.Credential) {
+			errs = append(errs, fmt.Errorf("credential: the parent task has no %s, so neither can a sub-task", strictyaml.Quote(c.Credential)))
+		}
+	}
+	if len(parent.Gates)+len(t.Gates) > maxGates {
+		errs = append(errs, fmt.Errorf("label: the destinations of a task and its ancestors may have %d labels", maxGates))
+	}
 	needs, err := t.needsOf(parent)
 	if err := errors.Join(append(errs, err)...); err != nil {
 		return nil, err
 	}
 	sub := *t
-	sub.parent, sub.needs = parent, needs
+	sub.parent, sub.needs, sub.Gates = parent, needs, slices.Concat(parent.Gates, t.Gates)
 	sub.TTL = min(t.TTL, parent.TTL)
 	sub.Limits = parent.Limits
 	sub.Hide, sub.Tenant = parent.Hide, parent.Tenant
 	sub.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(t.Digest+" under "+parent.Digest)))
 	return &sub, nil
+}
+
+func (t *Template) root() *Template {
+	for t.parent != nil {
+		t = t.parent
+	}
+	return t
 }
 
 func firstMissing(items, among []string) (string, bool) {
@@ -102,6 +117,9 @@ func (t *Template) Within(parent *Template, parentLive ratchet.Bits) (ratchet.Bi
 }
 
 func (t *Template) uncovered(n need, parent *Template) error {
+	if bit(n.capability) == t.Observed {
+		return errors.New("mode: the parent task is not being observed, and a sub-task can only be narrower")
+	}
 	what, why := n.first.String(), "the parent task can't reach it"
 	if n.first.AllowPrivate {
 		what += " with allow_private"
@@ -121,6 +139,9 @@ func (t *Template) needsOf(parent *Template) ([]need, error) {
 	var needs []need
 	seen := map[need]bool{}
 	budget := maxComparisons
+	if t.Observed != 0 {
+		needs = append(needs, need{capability: len(t.Capabilities), anyOf: parent.Observed})
+	}
 	for i, c := range t.Capabilities {
 		eligible := parent.Ratchet.All
 		if t.ECH&bit(i) != 0 {
@@ -129,7 +150,7 @@ func (t *Template) needsOf(parent *Template) ([]need, error) {
 		for j := range c.To {
 			d := &c.To[j]
 			for _, anyOf := range parent.rules.cover(d, &budget) {
-				if n := (need{capability: i, anyOf: anyOf & eligible}); !seen[n] {
+				if n := (need{capability: i, anyOf: anyOf & eligible &^ parent.Observed}); !seen[n] {
 					seen[n], n.first = true, d
 					needs = append(needs, n)
 				}
@@ -167,7 +188,7 @@ func coverPorts(d *Destination, entries []*entry, budget *int) []ratchet.Bits {
 				if r.Protocol != p || r.Ports.Last < d.Ports.First || r.Ports.First > d.Ports.Last {
 					continue
 				}
-				tooDeep := r.Name != 0 && d.Scheme != SchemeTLS
+				tooDeep := (r.Name != 0 || r.Marks&Mediated != 0) && d.Scheme != r.from.Scheme
 				tooPublic := d.Name != "" && d.AllowPrivate && !r.from.AllowPrivate // a range has had its private part cut out
 				if r.Refusal == "" && !tooDeep && !tooPublic {
 					grants = append(grants, r.Grant)

@@ -96,6 +96,9 @@ func (q *inquiry) allow(address string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s's registry: %w", q.name, err)
 	}
+	if scheme == "http" && d.Scheme == policy.SchemeTCP { // a mirror's address is seldom its own alone
+		d.Scheme = policy.SchemeHTTP
+	}
 	q.found.To = append(q.found.To, d.String())
 	return u.String(), nil
 }

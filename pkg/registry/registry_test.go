@@ -89,7 +89,7 @@ func TestMirrors(t *testing.T) {
 		home: map[string]string{".config/pip/pip.conf": "[global]\nindex-url = https://me:hunter2@py.corp.test:8443/simple\ncert = /etc/corp.pem\n" +
 			"[install]\nextra-index-url =\n  http://wheels.corp.test/\n  https://10.9.0.4/simple\n"},
 		here: map[string]string{"pip.py": "raise SystemExit('planted')"},
-		to:   []string{"tcp://10.9.0.4:443", "tcp://wheels.corp.test:80", "tls://py.corp.test:8443"},
+		to:   []string{"http://wheels.corp.test", "tcp://10.9.0.4:443", "tls://py.corp.test:8443"},
 		set: map[string]string{
 			"PIP_INDEX_URL": "https://py.corp.test:8443/simple", "PIP_CERT": "/etc/corp.pem",
 			"PIP_EXTRA_INDEX_URL": "http://wheels.corp.test/ https://10.9.0.4/simple",
@@ -124,7 +124,7 @@ func TestMirrors(t *testing.T) {
 			"mirrors":               "# https://old.corp.test/\nhttps://near.corp.test/os\tpriority:1\n",
 		},
 		env: map[string]string{"APT_CONFIG": "$HOME/apt.conf"},
-		to:  []string{"near.corp.test", "tcp://[2001:db8::5]:443", "tcp://apt.corp.test:80"},
+		to:  []string{"http://apt.corp.test", "near.corp.test", "tcp://[2001:db8::5]:443"},
 	}} {
 		t.Run(test.preset, func(t *testing.T) {
 			needTool(t, test.program)

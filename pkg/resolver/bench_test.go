@@ -16,6 +16,8 @@ type quietTask struct{}
 func (quietTask) Admit(string) event.Reason { return event.Granted }
 func (quietTask) Record(Lookup)             {}
 
+func (quietTask) StandIn(string) (netip.Addr, event.Reason) { return netip.Addr{}, event.Granted }
+
 func (quietTask) Learn(_ string, addrs []netip.Addr) ([]netip.Addr, event.Reason) {
 	return addrs, event.Granted
 }

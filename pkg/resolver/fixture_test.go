@@ -117,6 +117,8 @@ func (*fakeTask) Admit(name string) event.Reason {
 	return event.Unlisted
 }
 
+func (*fakeTask) StandIn(string) (netip.Addr, event.Reason) { return netip.Addr{}, event.Granted }
+
 func (f *fakeTask) Learn(_ string, addrs []netip.Addr) ([]netip.Addr, event.Reason) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

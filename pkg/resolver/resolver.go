@@ -8,6 +8,7 @@ package resolver
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -39,9 +40,12 @@ type Task interface {
 	// Admit says whether the task may resolve name. It is also asked about
 	// names with their search domain removed, so it must change nothing.
 	Admit(name string) event.Reason
+	// StandIn returns the address that an admitted name has for this task without
+	// being resolved, if it has one, or else why it can't have it now.
+	StandIn(name string) (netip.Addr, event.Reason)
 	// Learn is told an admitted name's addresses before every answer that has
 	// some, and returns those that may be handed out, or why none may. It may
-	// keep or change addrs. IPv4-mapped addresses are given as IPv4.
+	// keep or change addrs, or return a stand-in. IPv4-mapped addresses are given as IPv4.
 	Learn(name string, addrs []netip.Addr) ([]netip.Addr, event.Reason)
 	// Record is called once for each well-formed query, localhost aside. It
 	// comes before the reply, and so before whatever the program does next.
@@ -92,6 +96,23 @@ func New(c Config) (*Resolver, error) {
 // trailing dot.
 func (r *Resolver) SearchDomains() []string {
 	return slices.Clone(r.recentSettings(time.Now()).search)
+}
+
+// Addresses returns a name's addresses, IPv4 first: those that are known by the time ctx ends.
+func (r *Resolver) Addresses(ctx context.Context, name string) []netip.Addr {
+	var found [2][]netip.Addr
+	var asking sync.WaitGroup
+	for i, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
+		if isLocalhost(name) {
+			found[i] = loopback(qtype).addrs
+		} else if a, ok := r.known(question{name, qtype}, time.Now()); ok {
+			found[i] = a.addrs
+		} else {
+			asking.Go(func() { found[i] = r.resolve(question{name, qtype}, ctx.Done()).addrs })
+		}
+	}
+	asking.Wait()
+	return slices.Concat(found[0], found[1])
 }
 
 // A question asks for one name's A or AAAA records.

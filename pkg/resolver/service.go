@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/papd/papd/pkg/event"
+	"github.com/papd/papd/pkg/policy"
 )
 
 // maxWaiting is how many of a task's queries may wait for an upstream.
@@ -71,6 +72,7 @@ type request struct {
 	from   netip.AddrPort
 	stream *stream
 	origin origin
+	reason event.Reason // for which it was admitted
 }
 
 // handle answers req at once, unless that takes an upstream.
@@ -84,12 +86,19 @@ func (s *Service) handle(req *request) {
 		return
 	}
 	now := time.Now()
-	if reason := s.admit(req.name, now); reason != event.Granted {
-		s.deny(req, reason, dns.RcodeNameError)
+	if req.reason = s.admit(req.name, now); !req.reason.Allows() {
+		s.deny(req, req.reason, dns.RcodeNameError)
 		return
 	}
 	if req.qtype != dns.TypeA && req.qtype != dns.TypeAAAA {
 		s.grant(req, answer{})
+		return
+	}
+	if standIn, reason := s.task.StandIn(req.name); reason != event.Granted {
+		s.deny(req, reason, dns.RcodeServerFailure)
+		return
+	} else if standIn.IsValid() {
+		s.allow(req, answer{addrs: []netip.Addr{standIn}, expires: now.Add(time.Minute)})
 		return
 	}
 	if a, ok := s.resolver.known(req.question, now); ok {
@@ -113,7 +122,7 @@ func loopback(qtype uint16) (a answer) {
 // from those that the program really asked for.
 func (s *Service) admit(name string, now time.Time) event.Reason {
 	reason := s.task.Admit(name)
-	if reason != event.Unlisted {
+	if reason != event.Unlisted && reason != event.WouldDeny {
 		return reason
 	}
 	for _, domain := range s.resolver.recentSettings(now).search {
@@ -159,7 +168,14 @@ func (s *Service) grant(req *request, a answer) {
 			return
 		}
 	}
-	s.record(req, event.Granted)
+	s.allow(req, a)
+}
+
+func (s *Service) allow(req *request, a answer) {
+	if len(a.addrs) == 1 && req.qtype == dns.TypeAAAA && policy.StandIns.Contains(a.addrs[0]) {
+		a.addrs = nil
+	}
+	s.record(req, req.reason)
 	s.reply(req, a)
 }
 

@@ -9,12 +9,6 @@ import (
 	"strings"
 )
 
-// trustVariables name CA bundles, without which TLS fails on many company networks.
-var trustVariables = []string{
-	"SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS",
-	"GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "PIP_CERT", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE",
-}
-
 // inherited reports whether a task gets the caller's variable unasked.
 func inherited(name string) bool {
 	switch name {

@@ -29,6 +29,8 @@ type plan struct {
 	Sockets []string
 	Harness bool
 	Watch   watch
+	// TrustDir holds a sub-task's CA, if it has one.
+	TrustDir string
 
 	// OnPTY marks the streams that are the task's pty. With no Modes it has the kernel's.
 	OnPTY  [3]bool
@@ -113,6 +115,11 @@ func (p *plan) layOut(spec Spec, mounts []hostMount) error {
 			l.keepVisible(absolute(path, p.Dir))
 		}
 	}
+	if spec.CA != "" {
+		if err := p.mountTrust(l, spec.CA); err != nil {
+			return err
+		}
+	}
 	if err := l.addProgram(); err != nil {
 		return err
 	}
@@ -153,6 +160,9 @@ func (p *plan) inherit(spec Spec, mounts []hostMount) error {
 	sockets, err := declaredSockets(spec, p.Dir)
 	for _, socket := range sockets {
 		p.Sockets = append(p.Sockets, socket.real)
+	}
+	if err == nil && spec.CA != "" {
+		err = p.writeTrust(spec.CA)
 	}
 	return err
 }

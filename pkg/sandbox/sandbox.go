@@ -58,6 +58,8 @@ type Spec struct {
 	Visible []string
 	// Harness is the directory that holds HarnessSocket, if the task is to reach that.
 	Harness string
+	// CA is a certificate, in PEM, that the task's programs are to trust too.
+	CA string
 	// OwnStdio says that the standard streams were made for this task, and need no relay.
 	OwnStdio bool
 	// Notify receives one-line notices for the user. It may be nil.
@@ -151,6 +153,7 @@ func launch(spec Spec, abi int, streams *stdio) (report, error) {
 	if err != nil {
 		return report{}, err
 	}
+	defer os.RemoveAll(p.TrustDir)
 	if err := init.send(p); err != nil {
 		return report{}, fmt.Errorf("the sandbox ended before the command started: %w", err)
 	}

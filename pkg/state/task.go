@@ -8,7 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/papd/papd/pkg/authority"
 	"github.com/papd/papd/pkg/cgroup"
+	"github.com/papd/papd/pkg/event"
 )
 
 // A Task is one file: a first line that never changes, and a note on each later one.
@@ -31,6 +33,9 @@ type Task struct {
 	Network  uint64    `json:"network"` // the namespace's inode
 	Started  time.Time `json:"started"`
 	Deadline time.Time `json:"deadline"`
+
+	Mode event.Mode    `json:"mode,omitempty"`
+	CA   *authority.CA `json:"ca,omitempty"`
 
 	// Labels are the graph's, kept with its root. Unacknowledged holds those of
 	// them whose transition was begun and not finished.

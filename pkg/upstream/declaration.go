@@ -5,7 +5,11 @@
 // This package is not promised to importers.
 package upstream
 
-import "time"
+import (
+	"encoding/base64"
+	"slices"
+	"time"
+)
 
 // The defaults of a Server.
 const (
@@ -42,12 +46,29 @@ type Credential struct {
 	To     []string `json:"to"`
 	Header string   `json:"header"`
 	Prefix string   `json:"prefix,omitempty"`
-	Env    string   `json:"env,omitempty"` // the variable in which a command gets it
+	// With User, the header is for HTTP Basic, and the secret is the password.
+	User string `json:"user,omitempty"`
+	// Env is the variable in which a command gets it, and a task a placeholder.
+	Env string `json:"env,omitempty"`
 	// With TokenURL the secret is an OAuth client's, and is exchanged there for tokens.
 	TokenURL         string   `json:"token_url,omitempty"`
 	TokenDestination string   `json:"-"`
 	ClientID         string   `json:"client_id,omitempty"`
 	Scopes           []string `json:"scopes,omitempty"`
+}
+
+// IsFor reports whether the secret may be sent to a host.
+func (c *Credential) IsFor(host string) bool { return slices.Contains(c.To, host) }
+
+func (c *Credential) headerValue(secret string) string {
+	if c.User != "" {
+		return "Basic " + c.basic(secret)
+	}
+	return c.Prefix + secret
+}
+
+func (c *Credential) basic(password string) string {
+	return base64.StdEncoding.EncodeToString([]byte(c.User + ":" + password))
 }
 
 // An Endpoint is one request of a plain HTTP API, offered as a tool.

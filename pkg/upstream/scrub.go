@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"encoding/base64"
+	"html"
 	"net/url"
 	"slices"
 	"strconv"
@@ -14,15 +15,25 @@ import (
 const maxSpellings = 512
 
 // learn adds the ways in which a server may write a secret back. Calls must not overlap.
-func (s *secret) learn(value string) {
-	var known [][]byte
-	if old := s.spellings.Load(); old != nil {
-		known = slices.Clone(*old)
+func (s *Secret) learn(value string) {
+	if value == "" {
+		return
 	}
-	for _, spelling := range spellingsOf(value) {
+	known, spellings := slices.Clone(s.known()), spellingsOf(value)
+	if s.credential != nil && s.credential.User != "" { // first, as the others would star out only part of it
+		spellings = slices.Insert(spellings, 0, []byte(s.credential.basic(value)))
+	}
+	for _, spelling := range spellings {
 		known = append(slices.DeleteFunc(known, func(other []byte) bool { return bytes.Equal(other, spelling) }), spelling)
 	}
 	s.spellings.Store(new(known[max(len(known)-maxSpellings, 0):]))
+}
+
+func (s *Secret) known() [][]byte {
+	if spellings := s.spellings.Load(); spellings != nil {
+		return *spellings
+	}
+	return nil
 }
 
 func spellingsOf(value string) [][]byte {
@@ -30,11 +41,13 @@ func spellingsOf(value string) [][]byte {
 		quoted := rawjson.Quote(text)
 		return quoted[1 : len(quoted)-1]
 	}
-	plain, htmlSafe := []byte(value), rawjson.Of(value)
+	plain, quoted := []byte(value), rawjson.Of(value)
+	htmlSafe, slashed := quoted[1:len(quoted)-1], bytes.ReplaceAll(inJSON(plain), []byte("/"), []byte(`\/`))
 	spellings := [][]byte{
-		plain, inJSON(plain), []byte(url.QueryEscape(value)), []byte(url.PathEscape(value)),
+		plain, inJSON(plain), htmlSafe, slashed, bytes.ReplaceAll(htmlSafe, []byte("+"), []byte(`\u002B`)),
+		[]byte(url.QueryEscape(value)), []byte(url.PathEscape(value)), []byte(html.EscapeString(value)),
 		// JSON inside a JSON string, as the usual encoders write it.
-		inJSON(inJSON(plain)), inJSON(htmlSafe[1 : len(htmlSafe)-1]), inJSON(bytes.ReplaceAll(inJSON(plain), []byte("/"), []byte(`\/`))),
+		inJSON(inJSON(plain)), inJSON(htmlSafe), inJSON(slashed),
 	}
 	// In base64, the characters that don't depend on what is around it.
 	for offset := range 3 {
@@ -46,15 +59,18 @@ func spellingsOf(value string) [][]byte {
 	return spellings
 }
 
-// scrub stars out the secrets in text, in place.
-func (s *secret) scrub(text []byte) []byte {
-	spellings := s.spellings.Load()
-	if spellings == nil {
-		return text
+// scrub stars out the secrets in a whole message, in place.
+func (s *Secret) scrub(text []byte) []byte {
+	if spellings := s.known(); spellings != nil {
+		text = dropNeedlessEscapes(text)
+		starOut(text, spellings)
 	}
-	text = dropNeedlessEscapes(text)
-	for _, spelling := range *spellings {
-		for rest := text; len(spelling) > 0; {
+	return text
+}
+
+func starOut(text []byte, spellings [][]byte) (found bool) {
+	for _, spelling := range spellings {
+		for rest := text; ; found = true {
 			at := bytes.Index(rest, spelling)
 			if at < 0 {
 				break
@@ -63,7 +79,7 @@ func (s *secret) scrub(text []byte) []byte {
 			rest = rest[at+len(spelling):]
 		}
 	}
-	return text
+	return found
 }
 
 // dropNeedlessEscapes gives each printable ASCII character of a JSON text its one

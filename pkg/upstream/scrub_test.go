@@ -11,7 +11,7 @@ import (
 // leaves no secret.
 func FuzzScrub(f *testing.F) {
 	const value = `se/c"r<et`
-	s := new(secret)
+	s := new(Secret)
 	s.learn(value)
 	for _, seed := range []string{`["se\/c\u0022r\u003cet"]`, `{"\u0073e/c\"r<et": "\\u0073"}`, `["\\\/\u00e9\n\u005c\u0041"]`} {
 		f.Add(seed)

@@ -36,7 +36,7 @@ func (u *Upstream) fetch(ctx context.Context, method, url string, header http.He
 			break
 		}
 		if request.Header = header.Clone(); token != nil {
-			request.Header.Set(u.Credential.Header, u.Credential.Prefix+token.value)
+			request.Header.Set(u.Credential.Header, u.Credential.headerValue(token.value))
 		}
 		var response *http.Response
 		if response, err = u.needs.HTTP.RoundTrip(request); err != nil && connected.Load() {

@@ -65,7 +65,7 @@ const (
 type Upstream struct {
 	Server
 	needs  Needs
-	secret *secret
+	secret *Secret
 
 	opening chan struct{} // a lock that a cancelled call can stop waiting for
 	conns   [2]atomic.Pointer[Conn]
@@ -74,7 +74,7 @@ type Upstream struct {
 // New returns an Upstream that has not been contacted yet.
 func New(server Server, needs Needs) *Upstream {
 	u := &Upstream{Server: server, needs: needs, opening: make(chan struct{}, 1)}
-	u.secret = &secret{credential: server.Credential, needs: &u.needs, busy: make(chan struct{}, 1)}
+	u.secret = NewSecret(server.Credential, &u.needs)
 	return u
 }
 

@@ -1,2 +1,2 @@
 # The registries that this host's cargo is set to use.
-registry: true
+registry: cargo

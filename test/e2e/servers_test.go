@@ -3,6 +3,7 @@ package e2e
 import (
 	"io"
 	"net"
+	"net/http"
 	"net/http/cgi"
 	"path/filepath"
 	"strings"
@@ -61,8 +62,10 @@ func TestRealProgramSSH(t *testing.T) {
 
 func TestRealProgramPsql(t *testing.T) {
 	p := start(t, withTemplate(`
-egress: {ledger: {to: ["tcp://ledger.corp.test:5432"], allow_private: true}}
-ratchet: {sealed: {after: secret, keep: []}}
+egress:
+  ledger: {to: ["tcp://ledger.corp.test:5432"], allow_private: true, label: protected}
+  cut: {to: "tcp://cut.test:7"}
+ratchet: {restricted: {after: protected, keep: ledger}, sealed: {after: secret, keep: []}}
 `))
 	found, _ := filepath.Glob("/usr/lib/postgresql/*/bin")
 	if len(found) == 0 {
@@ -85,7 +88,11 @@ ratchet: {sealed: {after: secret, keep: []}}
 		return probe.Exec(bin+"/psql", "-At", "-h", host, "-U", "bob", "-c", sql, "postgres")
 	}
 	fails(t, query("10.9.0.6", "select 1"), "not permitted")
+	internet := echoAt(p, "cut.test", "203.0.113.2")
+	out := open(t, probe, cutEcho)
 	lab.Equal(t, "the answer", query("ledger.corp.test", "select 6 * 7"), lab.Result{Stdout: "42\n"})
+	refused(t, "the internet, once the database has been opened", lab.RoundTrip(out, "leak"))
+	neverSaw(t, internet, "leak")
 
 	slow := make(chan lab.Result, 1)
 	go func() { slow <- query("ledger.corp.test", "select pg_sleep(600)") }()
@@ -96,21 +103,27 @@ ratchet: {sealed: {after: secret, keep: []}}
 	p.WaitEvent(probe.ID, "tcp://ledger.corp.test:5432", event.Ratcheted)
 }
 
-// The lab's name server says where github.com is, so this stays on the island.
-func TestRealProgramGitClone(t *testing.T) {
-	p := start(t, lab.Options{})
-	p.Program("sh", "-ec", `
-		cd; git init -q project; cd project
-		echo hello >README; git add README; git -c user.name=bob -c user.email=bob@lab.test commit -qm Start
-	`).As(lab.Bob).Must()
+// gitHub serves repositories of Bob's. The lab's name server says where github.com is,
+// so this stays on the island.
+func gitHub(p *lab.Papd, repositories ...string) http.Handler {
+	for _, name := range repositories {
+		p.Program("sh", "-ec", `
+			cd; git init -q $0; cd $0; git config http.receivepack true
+			echo hello >README; git add README; git -c user.name=bob -c user.email=bob@lab.test commit -qm Start
+		`, name).As(lab.Bob).Must()
+	}
 	p.DNS.Set("github.com", "203.0.113.1")
-	p.WriteFile(lab.Alice, "/home/alice/.gitconfig", "[http]\nsslCAInfo = "+p.CAFile+"\n")
 	p.WriteFile(lab.Root, "/home/root/.gitconfig", "[safe]\ndirectory = *\n")
-	shell := serveSSH(t, p)
-	web := p.HTTPS(":443", &cgi.Handler{
+	return &cgi.Handler{
 		Path: "/usr/bin/git", Args: []string{"http-backend"},
 		Env: []string{"GIT_PROJECT_ROOT=" + p.Dir + lab.Bob.Home(), "GIT_HTTP_EXPORT_ALL=1", "HOME=" + p.Dir + lab.Root.Home()},
-	})
+	}
+}
+
+func TestRealProgramGitClone(t *testing.T) {
+	p := start(t, lab.Options{})
+	web, shell := p.HTTPS(":443", gitHub(p, "project")), serveSSH(t, p)
+	p.WriteFile(lab.Alice, "/home/alice/.gitconfig", "[http]\nsslCAInfo = "+p.CAFile+"\n")
 	for directory, url := range map[string]string{"by-https": "https://github.com/project", "by-ssh": "github.com:project"} {
 		clone := []string{"--", "git", "-c", "core.sshCommand=" + ssh + " -i key", "clone", "-q", url, directory}
 		fails(t, p.Command(append([]string{"run"}, clone...)...).As(lab.Alice).Run(), "github.com")

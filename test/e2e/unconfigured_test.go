@@ -29,6 +29,10 @@ func TestRunWithNoConfigurationBringsItsOwnDaemon(t *testing.T) {
 	lab.Equal(t, "a quiet command", papd("run", "--", "true").Run(), lab.Result{})
 	lab.Equal(t, "all is gone after a task", gone(), true)
 
+	m.HTTP(":80", nil)
+	lab.Equal(t, "a request", papd("run", "--allow", "http://a.test", "--", "curl", "-sS", "http://a.test").Run(), lab.Result{Stdout: "hello from a.test\n"})
+	lab.Equal(t, "all is gone after a harness", gone(), true)
+
 	// The second task outlives the one whose papd run started the daemon.
 	first := papd("run", "--allow", "a.test", "--", lab.ProbePath).Sudo(lab.Alice).Probe()
 	second := papd("run", "--allow", "b.test", "--", lab.ProbePath).Probe()

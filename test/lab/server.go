@@ -56,6 +56,22 @@ func (n *Network) TLS(address string) *Server {
 // it answers "hello from HOST".
 func (n *Network) HTTPS(address string, handler http.Handler) *Server {
 	n.t.Helper()
+	return n.serveWeb(address, handler, func(web *http.Server, listener net.Listener) error { return web.ServeTLS(listener, "", "") })
+}
+
+// HTTP is HTTPS without TLS. It takes HTTP/2 from a client that expects it.
+func (n *Network) HTTP(address string, handler http.Handler) *Server {
+	n.t.Helper()
+	return n.serveWeb(address, handler, func(web *http.Server, listener net.Listener) error {
+		web.Protocols = new(http.Protocols)
+		web.Protocols.SetHTTP1(true)
+		web.Protocols.SetUnencryptedHTTP2(true)
+		return web.Serve(listener)
+	})
+}
+
+func (n *Network) serveWeb(address string, handler http.Handler, serve func(*http.Server, net.Listener) error) *Server {
+	n.t.Helper()
 	server, listener := n.listen(n.World, address)
 	if handler == nil {
 		handler = http.HandlerFunc(Hello)
@@ -68,7 +84,7 @@ func (n *Network) HTTPS(address string, handler http.Handler) *Server {
 			handler.ServeHTTP(w, r)
 		}),
 	}
-	go func() { _ = web.ServeTLS(listener, "", "") }()
+	go func() { _ = serve(web, listener) }()
 	return server
 }
 

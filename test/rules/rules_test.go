@@ -41,9 +41,9 @@ func eachFile(t *testing.T, suffix string, visit func(path, text string)) {
 var layers = [][]string{
 	{"event", "ratchet", "rawjson", "strictyaml"},
 	{"mcp", "policy"},
-	{"activity", "cgroup", "island", "registry", "resolver", "sandbox", "systemd"},
+	{"activity", "authority", "cgroup", "island", "registry", "resolver", "sandbox", "systemd"},
 	{"container", "egress", "export", "review", "state", "upstream"},
-	{"client", "link"},
+	{"client", "link", "tunnel"},
 	{"bridge", "config", "harness", "launch"},
 	{"control", "demo", "doctor"},
 }

@@ -1,0 +1,3 @@
+# What the pip preset reaches, for installing only: nothing can be published there.
+registry: pip
+methods: [GET, HEAD]
