@@ -3,6 +3,7 @@ package harness
 import (
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/papd/papd/test/lab"
@@ -37,6 +38,15 @@ func TestRealProgramExamplesOfTheManual(t *testing.T) {
 	p.WriteFile(lab.Root, "servers.yaml", blocks(t, "servers.md", "yaml")[0])
 	lab.Contains(t, p.Must("policy", "check", "--config", "servers.yaml", "/home/policy/templates"), "a result stored by submit_summary")
 	lab.Contains(t, p.Must("policy", "test", "/home/policy/cases/reconcile.yaml"), "ok    a fourth case")
+	requests := blocks(t, "requests.md", "yaml")
+	p.WriteFile(lab.Root, "example.yaml", requests[0])
+	for _, config := range []string{requests[1], strings.Replace(requests[2], "credentials:\n", requests[1], 1)} {
+		p.WriteFile(lab.Root, "requests.yaml", config)
+		p.Must("policy", "check", "--config", "requests.yaml", "example.yaml")
+	}
+	command, answer, _ := strings.Cut(strings.TrimPrefix(blocks(t, "requests.md", "console")[0], "$ "), "\n")
+	p.WriteFile(lab.Root, "example.yaml", strings.Replace(requests[0], ", credential: model", "", 1))
+	lab.Equal(t, command, p.Must("run", "--template", "example.yaml", "--", "sh", "-c", command), answer)
 	for _, template := range blocks(t, "tool-rules.md", "yaml") {
 		p.WriteFile(lab.Root, "example.yaml", template)
 		lab.Lacks(t, p.Must("policy", "check", "example.yaml"), "warning")
