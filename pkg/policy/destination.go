@@ -218,6 +218,8 @@ func (s spelling) check(d Destination, exception bool) error {
 		return errors.New("a task's DNS always goes to papd, so a rule for port 53 has no effect; list the names that it may look up")
 	case strings.HasSuffix("."+d.Name, ".localhost"), literal && d.Prefix.Addr().IsLoopback():
 		return fmt.Errorf("a task has a loopback of its own, which needs no rule; for the host's write host://%s", ports)
+	case literal && !exception && contains(StandIns, d.Prefix):
+		return fmt.Errorf("%s holds the addresses that stand in for names; give the name", StandIns)
 	case literal && !exception && classify(d.Prefix) == unusable:
 		return errors.New("unspecified, multicast and broadcast addresses can't be allowed; for every public address write 0.0.0.0/0 or [::/0]")
 	case literal && d.Scheme == SchemeTLS:

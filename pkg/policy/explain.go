@@ -79,6 +79,7 @@ func (t *Template) Explain(c Connection, live ratchet.Bits) Verdict {
 			_, reason = t.Grants(c.Name, c.Address, c.Own)
 		}
 		if reason != event.Granted {
+			bits &^= t.Observed
 			return Verdict{Reason: reason, AtLookup: true, Bits: bits, Rule: blame(t.nameRules(c.Name), bits, reason)}
 		}
 		c.Resolved = append(slices.Clip(c.Resolved), Resolution{c.Name, c.Address})
