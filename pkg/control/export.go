@@ -2,13 +2,11 @@ package control
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"fmt"
+	"net"
 	"net/http"
-	"os"
+	"net/netip"
 	"slices"
-	"time"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -22,20 +20,17 @@ func (d *Daemon) startExport() error {
 	if len(d.config.Export) == 0 {
 		return nil
 	}
-	transport, err := trusting(d.config.TrustRoots)
+	transport, err := d.exportTransport()
 	if err != nil {
-		return fmt.Errorf("trust_roots: %w", err)
+		return err
 	}
 	var exporters []*export.Exporter
 	for _, r := range d.config.Export {
 		after, err := d.store.Cursor(r.Name)
 		warn("the export to "+r.Name+" starts again from the oldest event", err)
 		x := export.Start(export.Options{
-			Receiver: r.Receiver, LogDir: d.config.LogDir(), After: after,
+			Receiver: r.Receiver, Transport: withCredential(transport, r.Credential), LogDir: d.config.LogDir(), After: after,
 			Save: func(delivered activity.Position) error { return d.store.PutCursor(r.Name, delivered) },
-			Transport: upstream.New(upstream.Server{Credential: r.Credential}, upstream.Needs{
-				HTTP: transport, Secret: func(context.Context) (string, error) { return readSecret(r.Credential) },
-			}),
 		})
 		d.log.Retain(x.Saved)
 		d.metrics.others, exporters = append(d.metrics.others, prometheus.CollectorFunc(x.Collect)), append(exporters, x)
@@ -48,20 +43,50 @@ func (d *Daemon) startExport() error {
 	return nil
 }
 
-// trusting returns a transport that trusts the system's roots, and those of a file if one is named.
-func trusting(file string) (*http.Transport, error) {
-	transport := &http.Transport{IdleConnTimeout: 90 * time.Second}
-	if file == "" {
-		return transport, nil
-	}
-	added, err := os.ReadFile(file)
+// exportTransport goes through the corporate proxy, if there is one, to all but
+// loopback and what is to bypass it.
+func (d *Daemon) exportTransport() (*http.Transport, error) {
+	transport, err := d.transport()
 	if err != nil {
 		return nil, err
 	}
-	roots, err := x509.SystemCertPool()
-	if err == nil && !roots.AppendCertsFromPEM(added) {
-		err = fmt.Errorf("there is no certificate in %s", file)
+	transport.ForceAttemptHTTP2 = false // that would keep a dead connection after a request on it timed out
+	direct := transport.DialContext
+	transport.DialContext = func(ctx context.Context, network, target string) (net.Conn, error) {
+		host, digits, _ := net.SplitHostPort(target)
+		port, _ := strconv.ParseUint(digits, 10, 16)
+		if ip, _ := netip.ParseAddr(host); d.proxy == nil || host == "localhost" || ip.IsLoopback() || d.config.Proxy.Bypass.Has(host, uint16(port)) {
+			return direct(ctx, network, target)
+		}
+		conn, _, err := d.proxy.Connect(ctx, target)
+		return conn, err
 	}
-	transport.TLSClientConfig = &tls.Config{RootCAs: roots}
-	return transport, err
+	return transport, nil
+}
+
+// An authorizer adds a credential to each request.
+type authorizer struct {
+	next   http.RoundTripper
+	secret *upstream.Secret
+	header string
+}
+
+func withCredential(next http.RoundTripper, c *upstream.Credential) http.RoundTripper {
+	if c == nil {
+		return next
+	}
+	needs := &upstream.Needs{HTTP: next, Secret: func(context.Context) (string, error) { return readSecret(c) }}
+	return authorizer{next, upstream.NewSecret(c, needs), c.Header}
+}
+
+func (a authorizer) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	if err := a.secret.Authorize(request.Context(), request.Header, a.header); err != nil {
+		return nil, err
+	}
+	response, err := a.next.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		a.secret.Forget()
+	}
+	return response, err
 }

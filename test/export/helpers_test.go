@@ -22,7 +22,7 @@ tools:
   secret: {server: s, operation: read, label: protected}
 ratchet: {restricted: {after: protected, keep: secret}}`
 
-// prepare configures a daemon with the template "job", and all that its tasks reach.
+// prepare configures a daemon with the templates "job" and "watch", and all that their tasks reach.
 func prepare(t *testing.T, config string) *lab.Papd {
 	t.Helper()
 	t.Parallel()
@@ -32,7 +32,7 @@ func prepare(t *testing.T, config string) *lab.Papd {
 	m.WriteFile(lab.Root, "/home/record", "")
 	lab.Check(t, os.Chmod(m.Path("/home/record"), 0o666))
 	return m.NewPapd(lab.Options{
-		Templates: map[string]string{"job": jobTemplate},
+		Templates: map[string]string{"job": jobTemplate, "watch": "mode: observe"},
 		Config:    "servers: {s: {command: [" + lab.ProbePath + ", " + toolserver.Role + ", modern, /home/record], write: /home/record}}\n" + config,
 	})
 }

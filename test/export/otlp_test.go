@@ -1,10 +1,13 @@
 package export
 
 import (
+	"bufio"
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -209,6 +212,31 @@ func TestAnUntrustedReceiverGetsNothingAndABadCursorMeansRepeats(t *testing.T) {
 	p.Daemon.WaitOutput("has format 2")
 	p.Daemon.WaitOutput("certificate signed by unknown authority")
 	lab.Equal(t, "its requests", len(receiver.Requests()), 0)
+}
+
+func TestTheExportGoesThroughTheProxyUnlessToldOtherwise(t *testing.T) {
+	p := prepare(t, `trust_roots: /home/ca.pem
+proxy: {url: "http://203.0.113.200:3128", bypass: siem.test}
+export: {near: {url: "https://siem.test:4318"}, far: {url: "https://far.test"}, local: {url: "http://127.0.0.1:4318"}}`)
+	near, far := p.HTTPS("203.0.113.9:4318", nil), p.HTTPS("203.0.113.10:443", nil)
+	local := p.Serve(p.Host, "127.0.0.1:4318", lab.Discard)
+	proxy := p.Serve(p.World, "203.0.113.200:3128", func(conn net.Conn) {
+		_, err := http.ReadRequest(bufio.NewReader(conn))
+		onward, dialErr := p.World.DialContext(t.Context(), "tcp", far.Address)
+		if err != nil || dialErr != nil {
+			return
+		}
+		defer onward.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+		go func() { _, _ = io.Copy(conn, onward) }()
+		_, _ = io.Copy(onward, conn)
+	})
+	p.Start()
+	local.WaitText("POST /v1/logs")
+	lab.Eventually(t, "both receivers to get events", func() bool { return len(near.Requests()) > 0 && len(far.Requests()) > 0 })
+	if !proxy.Saw("CONNECT far.test:443") || proxy.Saw("siem.test") || proxy.Saw("127.0.0.1") {
+		t.Errorf("the proxy saw %v", proxy.Conns())
+	}
 }
 
 // Each task starts papd twice.

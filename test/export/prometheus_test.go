@@ -83,7 +83,7 @@ func dashboardQueries(t *testing.T, instance string) (queries []string) {
 			Targets []struct{ Expr string }
 		}
 	}
-	text := strings.NewReplacer("$instance", instance, "$template", "(job|adhoc)", "$__rate_interval", "5m", "$__range", "1h").Replace(shipped(t, "papd.dashboard.json"))
+	text := strings.NewReplacer("$instance", instance, "$template", "(job|watch)", "$__rate_interval", "5m", "$__range", "1h").Replace(shipped(t, "papd.dashboard.json"))
 	lab.Check(t, json.Unmarshal([]byte(text), &dashboard))
 	for _, variable := range dashboard.Templating.List {
 		if variable.Type == "query" {
@@ -118,6 +118,8 @@ func TestPrometheusAlertsOnARealDaemonAndAnswersTheDashboard(t *testing.T) {
 	_, err := task.Sweep("203.0.113.66", 200)
 	lab.Check(t, err)
 	server.await(`ALERTS{alertname="PapdDenialSurge", alertstate="firing", template="job"}`)
+
+	lab.Check(t, p.Probe("--template", "watch").Reach("tls://a.test:443"))
 
 	// A metric's name that is out of date would give no error, and no alert.
 	queries := regexp.MustCompile(`papd[_:][\w:]+`).FindAllString(shipped(t, "papd.rules.yaml"), -1)
