@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/test/lab"
 	"github.com/papd/papd/test/toolserver"
@@ -129,10 +128,7 @@ func BenchmarkHarness(b *testing.B) {
 
 // harnessMemory returns the only harness's memory now and at its peak, in MB.
 func harnessMemory(b *testing.B, p *lab.Papd) (now, peak float64) {
-	for _, pid := range cgroup.Dir(p.Cgroup).Processes() {
-		if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); !strings.HasSuffix(string(line), "\x00harness\x00") {
-			continue
-		}
+	for _, pid := range p.Harnesses("") {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 		lab.Check(b, err)
 		field := func(name string) float64 {

@@ -163,6 +163,8 @@ var kinds = map[string]func(*job) error{
 		held = nil
 		return err
 	},
+	"get":      getPages(true),
+	"get anew": getPages(false),
 	"mcp open": openMCP,
 	"mcp call": callMCP,
 	"pin":      func(*job) error { return pin(0) },

@@ -156,7 +156,7 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 	b := start(t, setup{kind: "stdio-legacy", template: grantAll})
 	a := b.agent()
 	a.call("echo", "\ufeff{}\r\n")
-	pid := b.harnessOf(a.ID)
+	pid := b.Harnesses(a.ID)[0]
 	raw := func(request string) string {
 		conn, err := a.Transport.DialContext(t.Context(), "", "")
 		lab.Check(t, err)
@@ -213,5 +213,5 @@ func TestBadInputIsRefusedAndTheHarnessCarriesOn(t *testing.T) {
 		return err == nil
 	})
 	lab.Equal(t, "calls that arrived", b.arrivals("tools/call"), 3)
-	lab.Equal(t, "the harness's process", b.harnessOf(a.ID), pid)
+	lab.Equal(t, "the harness's process", b.Harnesses(a.ID)[0], pid)
 }

@@ -116,20 +116,6 @@ func (b *bench) helpers(task string) []cgroup.Dir {
 	})
 }
 
-// harnessOf returns the pid of a task's harness.
-func (b *bench) harnessOf(task string) int {
-	b.t.Helper()
-	for _, dir := range b.helpers(task) {
-		for _, pid := range dir.Processes() {
-			if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.HasSuffix(string(line), "\x00harness\x00") {
-				return pid
-			}
-		}
-	}
-	b.t.Fatal("the task has no harness")
-	return 0
-}
-
 // An agent is a task, with the Go client inside it.
 type agent struct {
 	*lab.Probe

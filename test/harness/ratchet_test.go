@@ -116,7 +116,7 @@ func TestHarnessThatDoesNotAcknowledgeIsKilled(t *testing.T) {
 	b := start(t, setup{kind: "stdio-legacy", template: guarded})
 	server := b.TCP(strings.TrimPrefix(outside, "tcp://"))
 	a, write := b.opened()
-	stuck := b.harnessOf(a.ID)
+	stuck := b.Harnesses(a.ID)[0]
 	lab.Check(t, syscall.Kill(stuck, syscall.SIGSTOP))
 	b.Must("task", "ratchet", a.ID, "--label", "protected")
 	if syscall.Kill(stuck, 0) == nil {

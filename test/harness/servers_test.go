@@ -129,7 +129,7 @@ func TestHarnessComesBack(t *testing.T) {
 	c := a.mcp(false, "{}")
 	a.call("secret", "")
 	for name, upset := range map[string]func(){
-		"its own death": func() { lab.Check(t, syscall.Kill(b.harnessOf(a.ID), syscall.SIGKILL)) },
+		"its own death": func() { lab.Check(t, syscall.Kill(b.Harnesses(a.ID)[0], syscall.SIGKILL)) },
 		"a crash":       func() { b.Kill(); b.Start() },
 		"a restart":     func() { b.Stop(); b.Start() },
 	} {

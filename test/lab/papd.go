@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/client"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/island"
@@ -163,6 +164,19 @@ func (p *Papd) Task(id string) client.Task {
 		p.t.Fatalf("papd task show %s gave %v", id, tasks)
 	}
 	return tasks[0]
+}
+
+// Harnesses returns the pids of a task's harnesses, or with no task of all.
+func (p *Papd) Harnesses(task string) (pids []int) {
+	for _, dir := range cgroup.Dir(p.Cgroup).Children() {
+		for _, pid := range dir.Processes() {
+			line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
+			if strings.Contains(filepath.Base(string(dir)), task+"-") && strings.HasSuffix(string(line), "\x00harness\x00") {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
 }
 
 // Events returns what `papd log FILTERS` says.

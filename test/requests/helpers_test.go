@@ -10,12 +10,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"os"
 	"strings"
 	"sync"
 	"testing"
 
-	"github.com/papd/papd/pkg/cgroup"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/test/lab"
 )
@@ -84,18 +82,6 @@ func (b *bench) heard() string {
 	defer b.mu.Unlock()
 	defer func() { b.arrived = nil }()
 	return strings.Join(b.arrived, "\n")
-}
-
-// harnessOf returns the pid of a task's harness, or zero.
-func (b *bench) harnessOf(task string) int {
-	for _, dir := range cgroup.Dir(b.Cgroup).Children() {
-		for _, pid := range dir.Processes() {
-			if line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid)); strings.Contains(string(dir), task+"-") && strings.HasSuffix(string(line), "\x00harness\x00") {
-				return pid
-			}
-		}
-	}
-	return 0
 }
 
 // An agent is a task with an HTTP client inside it, which trusts the task's CA alone.

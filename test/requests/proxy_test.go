@@ -37,8 +37,7 @@ netdb_filename none
 visible_hostname proxy.corp.test
 `
 
-// behindSquid returns a bench whose host can resolve only names under corp.test. The
-// proxy is theirs, and is the only way to 203.0.113.0/24 that the tests count on.
+// behindSquid returns a bench with names under public.test that only the proxy can resolve.
 func behindSquid(t *testing.T, template, proxy, config string) *bench {
 	t.Parallel()
 	m := lab.NewNetwork(t).NewMachine(nil)
@@ -52,8 +51,7 @@ func behindSquid(t *testing.T, template, proxy, config string) *bench {
 	m.WriteFile(lab.Bob, "/home/bob/squid.conf", squidConf)
 	m.WriteFile(lab.Root, "/home/password", proxyPassword)
 	m.Program("chmod", "+x", "/home/bob/auth").Must()
-	m.Program("unshare", "--mount", "sh", "-c", "mount -t tmpfs none /dev/shm; exec setpriv --reuid=bob --regid=bob --clear-groups "+
-		"--pdeathsig=KILL /usr/sbin/squid -N -d1 -f /home/bob/squid.conf").InWorld().Start().WaitOutput("Accepting HTTP")
+	m.Squid("/home/bob/squid.conf").InWorld().Start().WaitOutput("Accepting HTTP")
 	b := prepare(t, m, template, "proxy: {bypass: '**.corp.test', "+proxy+"}\n"+config)
 	b.Start()
 	return b

@@ -161,7 +161,7 @@ func TestOnlyMediatedDestinationsDependOnTheHarness(t *testing.T) {
 	direct, err := a.DialTLS("kernel.test:443", "kernel.test")
 	lab.Check(t, err)
 
-	lab.Check(t, syscall.Kill(b.harnessOf(a.ID), syscall.SIGKILL))
+	lab.Check(t, syscall.Kill(b.Harnesses(a.ID)[0], syscall.SIGKILL))
 	_, err = response.Body.Read(make([]byte, 1))
 	lab.Contains(t, fmt.Sprint(err), "unexpected EOF")
 	lab.Eventually(t, "another harness", func() bool { return a.Exec("curl", "-fsS", "https://api.test/docs").Status == 0 })
