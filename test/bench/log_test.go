@@ -101,6 +101,7 @@ func BenchmarkLogFlood(b *testing.B) {
 		serve(b, p, stepPort(step), func(conn net.Conn, _ []byte) { time.AfterFunc(time.Second, func() { _ = conn.Close() }) })
 	}
 	api, flooder := p.Client(), confined(b, p, "flood")
+	flooder.do(job{Kind: "drop"}) // so that it is listed before the others
 	each, sent := *historyEvents/10, 0
 	var flooding time.Duration
 	transition := func(name string, denials int) rival {
@@ -146,11 +147,12 @@ func BenchmarkLogHistory(b *testing.B) {
 	kept := func(name, command string) rival {
 		return operator.rival(name, job{Kind: "save", Args: strings.Fields(command), Data: []byte(p.Work + "/" + name)})
 	}
+	started := kept("papd --version", "papd --version")
 	for _, query := range [][2]string{{"task", historyTask(tasks / 2)}, {"principal", historyPerson(7)}} {
 		compare(b, "the events of one "+query[0], 7,
 			kept("grep", fmt.Sprintf(`grep -hF "%s":"%s" %s`, query[0], query[1], strings.Join(segments, " "))),
 			kept("papd log --json", fmt.Sprintf("papd log --json --%s %s", query[0], query[1])),
-			kept("papd log", fmt.Sprintf("papd log --%s %s", query[0], query[1])))
+			kept("papd log", fmt.Sprintf("papd log --%s %s", query[0], query[1])), started)
 		found := p.ReadFile("grep")
 		lab.Equal(b, "papd finds what grep does", found != "" && p.ReadFile("papd log --json") == found, true)
 		fmt.Printf("    %d events\n", strings.Count(found, "\n"))
