@@ -33,28 +33,66 @@ func (t *Template) granting(rules []rule) (list []*Destination) {
 	return list
 }
 
-// Guards returns the TLS destinations that overlap a tcp:// one. Without them the
-// server name would go unchecked there, so to take one out is to allow more.
+// Guards returns the destinations whose check, label or credential also holds for another
+// rule that overlaps them. To take one out is to allow more.
 func (t *Template) Guards() map[*Destination]bool {
-	guards := map[*Destination]bool{}
-	for _, c := range t.Capabilities {
-		for i := range c.To {
-			d := &c.To[i]
-			if d.Name == "" {
-				continue
-			}
-			for _, e := range t.rules.appendNamed(nil, patternOf(d.Name)) {
-				for _, wider := range t.granting(e.rules) {
-					if d.Scheme == SchemeTLS && wider.Scheme == SchemeTCP && wider.Ports.Contains(d.Ports.First) {
-						guards[d] = true
-					} else if wider.Scheme == SchemeTLS && d.Scheme == SchemeTCP && d.Ports.Contains(wider.Ports.First) {
-						guards[wider] = true
-					}
-				}
-			}
+	var all []*Destination
+	owners, guards := map[*Destination]*Capability{}, map[*Destination]bool{}
+	for i := range t.Capabilities {
+		c := &t.Capabilities[i]
+		for j := range c.To {
+			all, owners[&c.To[j]] = append(all, &c.To[j]), c
+		}
+	}
+	compare := func(d, other *Destination) {
+		c, others := owners[d], owners[other]
+		checks := (d.Scheme == SchemeTLS || d.Scheme == SchemeHTTP) && other.Scheme == SchemeTCP
+		adds := len(c.Labels)+len(c.LabelIf) > 0 || c.Credential != "" || c.mediates(d) && !others.mediates(other)
+		if (checks || adds && c != others) && d.sharesPort(other) {
+			guards[d] = true
+		}
+	}
+	for _, d := range all {
+		for _, other := range t.containing(d) {
+			compare(d, other)
+			compare(other, d)
+		}
+	}
+	// Any name may resolve to any address.
+	byAddress := slices.DeleteFunc(slices.Clone(all), func(d *Destination) bool { return d.Name != "" || d.Scheme == SchemeHost })
+	labelled := slices.DeleteFunc(slices.Clone(byAddress), func(d *Destination) bool { return len(owners[d].Labels) == 0 })
+	for _, d := range all {
+		if d.Name == "" {
+			continue
+		}
+		for _, other := range labelled {
+			compare(other, d)
+		}
+		if len(owners[d].Labels) > 0 && slices.ContainsFunc(byAddress, d.sharesPort) {
+			guards[d] = true
 		}
 	}
 	return guards
+}
+
+// containing returns the destinations that have all of d's names, or of one of its ranges.
+func (t *Template) containing(d *Destination) (list []*Destination) {
+	var entries []*entry
+	if d.Name != "" {
+		entries = t.rules.appendNamed(nil, patternOf(d.Name))
+	} else {
+		for _, p := range d.prefixes(false) {
+			entries = t.rules.appendContaining(entries, p)
+		}
+	}
+	for _, e := range entries {
+		list = append(list, t.granting(e.rules)...)
+	}
+	return list
+}
+
+func (d Destination) sharesPort(other *Destination) bool {
+	return d.protocols()[0] == other.protocols()[0] && d.Ports.First <= other.Ports.Last && other.Ports.First <= d.Ports.Last
 }
 
 // Supports reports whether another grant would break, or allow more, without r: it takes

@@ -175,6 +175,9 @@ func (r *Report) noteScope() {
 	case runs.Succeeded < runsForMedium:
 		r.note("Too few runs: %s, where medium confidence takes %d.", count(runs.Succeeded, "successful run"), runsForMedium)
 	}
+	if r.review.template.Mode == event.Observe {
+		r.note("The template is in observe mode. Once it has what the work needs, set mode: enforce.")
+	}
 	if runs.total() > runs.Succeeded+runs.Failed {
 		r.note("Only the runs that succeeded or failed are evidence for a change. What the others used stays.")
 	}

@@ -119,7 +119,7 @@ func (r *Report) trimDestinations(g *grant, guards map[*policy.Destination]bool)
 		switch {
 		case judged[s.Resource], !idle(d) && to == nil:
 		case guards[d.Destination]:
-			r.observe(s, &d.used, "it is wider than its use, but without it a tcp:// rule would let any server name through")
+			r.observe(s, &d.used, "it is wider than its use, but its check, label or credential also holds for a rule that overlaps it")
 		case idle(d):
 			r.revision.Replace[policy.Member{Of: g.name, Item: s.Resource}] = nil
 			r.propose(r.removal(s, &d.used, &d.looked))

@@ -196,7 +196,28 @@ ratchet: {sealed: {after: secret}}
 `)
 	h.runs(3, 0, "tcp://a.test:443", "tool:query granted query", "tool:get_a", "tool:post", "tool:refund arguments refund")
 	says(t, h.proposes("narrow tcp://**.test:443 in wide to tcp://a.test:443", "remove tool rates", "narrow tool any to tool:get_a", "remove tool payroll"),
-		"any server name", "tool people: it is unused, but without it query", "runs call it and are refused", "The states that its labels enter stay")
+		"vault.test in checked: it is wider than its use, but", "tool people: it is unused, but without it query", "runs call it and are refused", "The states that its labels enter stay")
+}
+
+func TestUnusedRuleStaysIfItGuardsAnother(t *testing.T) {
+	for rule, stays := range map[string]bool{
+		`{to: db.x.test, label: secret}`:               true,
+		`{to: "**.test", label: secret, methods: GET}`: true,
+		`{to: db.x.test, methods: GET}`:                true,
+		`{to: db.x.test, credential: key}`:             true,
+		`{to: "tcp://10.2.0.5:5432", label: secret}`:   true,
+		`{to: "tcp://db.test:5432", label: secret}`:    true,
+		`{to: "tcp://203.0.113.7:443", label: secret}`: true,
+		`{to: db.x.test}`:                              false,
+		`{to: db.test, label: secret}`:                 false,
+		`{to: "tcp://10.2.0.5:22", label: secret}`:     false,
+	} {
+		h := newHistory(t, `{egress: {wide: {to: ["*.x.test", "tcp://10.0.0.0/8:5432"]}, rule: `+rule+`}, ratchet: {sealed: {after: secret, keep: rule}}}`)
+		h.runs(1, 0, "tcp://10.9.9.9:5432")
+		if r := h.Report(); r.revision.Remove["rule"] == stays {
+			t.Errorf("%s: %s", rule, r.Text())
+		}
+	}
 }
 
 func TestNarrowing(t *testing.T) {
