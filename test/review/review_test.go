@@ -17,6 +17,7 @@ presets: [github]
 egress:
   model:   {to: [model.test]}
   mirrors: {to: ["*.mirror.test", "tcp://203.0.113.0/24:5000-5999"]}
+  api:     {to: ["*.api.test"], methods: GET}
   pager:   {to: [pager.test]}
   helper:  {to: [helper.test]}
 tools:
@@ -32,6 +33,7 @@ get() { curl -s --cacert /home/ca.pem "https://$1/" >/dev/null; }
 get ads.test
 get "$1" || { get pager.test; papd tool call read_ledger '{"ledger": "receivables"}'; get eu.mirror.test; exit 1; }
 get eu.mirror.test
+curl -s https://eu.api.test/v1/rates
 curl -s http://203.0.113.9:5432/
 papd run --allow helper.test -- curl -s --cacert /home/ca.pem https://helper.test/
 papd tool call read_ledger '{"ledger": "receivables"}' && get model.test
@@ -40,8 +42,9 @@ papd tool call read_ledger '{"ledger": "receivables"}' && get model.test
 // worked returns a daemon whose template "job" has had three good runs and two bad ones.
 func worked(t *testing.T) *lab.Papd {
 	t.Parallel()
-	p := lab.Start(t, lab.Options{Templates: map[string]string{"job": job}, Config: "servers: {ledger: {command: [papd, demo, ledger]}}"})
-	for _, name := range []string{"model.test", "eu.mirror.test", "pager.test", "helper.test", "cdn.test"} {
+	const config = "trust_roots: /home/ca.pem\nservers: {ledger: {command: [papd, demo, ledger]}}"
+	p := lab.Start(t, lab.Options{Templates: map[string]string{"job": job}, Config: config})
+	for _, name := range []string{"model.test", "eu.mirror.test", "pager.test", "helper.test", "cdn.test", "eu.api.test"} {
 		p.DNS.Set(name, "203.0.113.1")
 	}
 	p.HTTPS(":443", nil)
@@ -73,6 +76,7 @@ func TestRealProgramRunsAreReviewed(t *testing.T) {
 	lab.Equal(t, "the proposals", strings.Join(proposals, "\n"), `remove preset github []
 narrow *.mirror.test in mirrors [eu.mirror.test]
 narrow tcp://203.0.113.0/24:5000-5999 in mirrors [tcp://203.0.113.9:5432]
+narrow *.api.test in api [eu.api.test]
 remove capability pager []
 remove keep entry read_ledger in restricted []
 remove tool purge []
