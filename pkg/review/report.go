@@ -74,7 +74,8 @@ type Subject struct {
 	Type       string `json:"type"`
 	Capability string `json:"capability,omitempty"`
 	State      string `json:"state,omitempty"`
-	// Resource is a destination or a call. A task chose one that was denied.
+	// Resource is a destination or a call. A task chose one that was denied, so
+	// what a terminal would act on is escaped.
 	Resource string       `json:"resource,omitempty"`
 	Reason   event.Reason `json:"reason,omitempty"`
 	Line     int          `json:"line,omitempty"`

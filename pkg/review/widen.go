@@ -8,6 +8,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/policy"
 )
 
@@ -31,7 +32,7 @@ func (r *Report) widen() {
 	})
 	widenings, observations := 0, 0
 	for _, d := range denials {
-		s := Subject{Type: typeDestination, Resource: d.resource, Reason: d.reason}
+		s := Subject{Type: typeDestination, Resource: activity.Inert(d.resource), Reason: d.reason}
 		if d.call != "" {
 			s.Type = typeCall
 		}

@@ -83,7 +83,7 @@ func TestWhatIsNeverWidened(t *testing.T) {
 			h.runs(20, 0, "tls://a.test:443")
 			h.runs(20, 1, steps...)
 			r := h.proposes()
-			if says(t, r, why); strings.ContainsAny(r.Text(), "\x1b\u202e") || strings.Contains(r.Text(), "\n#") {
+			if says(t, r, why); strings.ContainsAny(r.Text()+r.Observations[0].Resource, "\x1b\u202e") || strings.Contains(r.Text(), "\n#") {
 				t.Errorf("%q", r.Text())
 			}
 		}
