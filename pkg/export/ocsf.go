@@ -134,13 +134,16 @@ func (o *ocsf) metadata(traced bool) {
 func (o *ocsf) judge() {
 	e := o.e
 	action, disposition, status := unknown, unknown, unknown
-	allowed, modified := enum{1, "Allowed"}, enum{4, "Modified"}
+	allowed, modified, failed := enum{1, "Allowed"}, enum{4, "Modified"}, enum{27, "Error"}
 	success, failure := enum{1, "Success"}, enum{2, "Failure"}
 	switch {
 	case isLoss(e): // whatever its decision, nothing was decided
-		action, disposition, status = enum{3, "Observed"}, enum{27, "Error"}, failure
+		action, disposition, status = enum{3, "Observed"}, failed, failure
 	case e.Decision == event.Deny:
 		action, disposition, status = enum{2, "Denied"}, enum{2, "Blocked"}, failure
+		if e.Reason == event.UpstreamFailed { // no rule was against it
+			disposition = failed
+		}
 	case e.Decision == event.Hold:
 		action, disposition = modified, enum{14, "Delayed"}
 	case e.Decision != event.Allow:

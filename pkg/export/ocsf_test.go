@@ -100,11 +100,12 @@ func TestOCSFPlaces(t *testing.T) {
 		`"component":"harness","operation":"read","resource":"tool:read_ledger","server":"ledger","request":"r1","tenant":"acme","resolved":{"n":9007199254740993}`: `
 			type_uid=600302; api.operation=read_ledger; api.service.name=ledger; api.request.uid=r1; resources.0.type=tool
 			metadata.tenant_uid=acme; unmapped.resolved.n=9007199254740993`,
-		`"component":"harness","operation":"delete","resource":"tool:drop","decision":"hold"`:  `type_uid=600304; action_id=4; disposition_id=14; status_id=0`,
-		`"component":"harness","operation":"update","resource":"tool:refund","approval":"a1"`:  `type_uid=600303; action_id=1; disposition_id=8`,
-		`"component":"harness","operation":"release","resource":"tool:echo","outcome":"error"`: `type_uid=600399; activity_name=release; status_id=2; status_detail=error`,
-		`"component":"broker","operation":"mint","resource":"token","decision":"defer"`:        `type_uid=600399; activity_name=mint; api.operation=token; action_id=0`,
-		`"component":"harness","operation":"launch","resource":"server:ledger"`:                `type_uid=600203; app.name=server:ledger`,
+		`"component":"harness","operation":"delete","resource":"tool:drop","decision":"hold"`:      `type_uid=600304; action_id=4; disposition_id=14; status_id=0`,
+		`"component":"harness","operation":"update","resource":"tool:refund","approval":"a1"`:      `type_uid=600303; action_id=1; disposition_id=8`,
+		`"component":"harness","operation":"release","resource":"tool:echo","outcome":"error"`:     `type_uid=600399; activity_name=release; status_id=2; status_detail=error`,
+		`"component":"harness","operation":"release","decision":"deny","reason":"upstream_failed"`: `action_id=2; disposition_id=27`,
+		`"component":"broker","operation":"mint","resource":"token","decision":"defer"`:            `type_uid=600399; activity_name=mint; api.operation=token; action_id=0`,
+		`"component":"harness","operation":"launch","resource":"server:ledger"`:                    `type_uid=600203; app.name=server:ledger`,
 
 		`"component":"engine","operation":"start","resource":"task:t1"`:                  `type_uid=300201; category_uid=3; user.name=alice; session.uid=t1; service.name=papd`,
 		`"component":"engine","operation":"end","resource":"task:t1","outcome":"exit 0"`: `type_uid=300202; status_detail=exit 0`,
