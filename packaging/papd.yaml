@@ -27,6 +27,10 @@
 # nameservers of /etc/resolv.conf.
 #dns: {upstreams: ["192.0.2.53:53"]}
 
+# A corporate proxy, for the TCP of all tasks; see /usr/share/doc/papd/requests.md. For example:
+#
+# proxy: {url: "http://proxy.corp.example:3128", bypass: ["**.corp.example"]}
+
 # Tool servers and their credentials; see /usr/share/doc/papd/servers.md. For example:
 #
 # servers:

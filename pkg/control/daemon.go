@@ -47,7 +47,7 @@ type Daemon struct {
 	metrics   *metrics
 	inside    *insideListener
 	proxy     *tunnel.Proxy // or nil
-	tunnels   quota
+	relayed   quota
 	closers   []func() error
 
 	// working counts what must finish before the kernel's maps are let go.

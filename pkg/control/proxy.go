@@ -28,11 +28,14 @@ func (d *Daemon) openProxy() ([]policy.AddressRule, error) {
 		}
 		return readSecret(p.Credential)
 	}}), transport)
-	everything := policy.AddressRule{
-		Prefix: netip.PrefixFrom(netip.IPv6Unspecified(), 0),
-		Grant:  policy.Grant{Protocol: policy.TCP, Ports: policy.AllPorts, Marks: policy.Tunnelled},
+	rules := p.Bypass.Marked(policy.Direct)
+	// To the proxy a link-local address is another machine.
+	for prefix, marks := range map[string]policy.Marks{"::/0": policy.Tunnelled, "169.254.0.0/16": policy.Direct, "fe80::/10": policy.Direct} {
+		rules = append(rules, policy.AddressRule{
+			Prefix: netip.MustParsePrefix(prefix), Grant: policy.Grant{Protocol: policy.TCP, Ports: policy.AllPorts, Marks: marks},
+		})
 	}
-	return append(p.Bypass.Marked(policy.Direct), everything), nil
+	return rules, nil
 }
 
 // proxyAddresses returns those at which the proxy may listen. One on this host may on any of its own.

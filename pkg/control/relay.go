@@ -22,7 +22,8 @@ import (
 )
 
 const (
-	maxTunnels = 1024 // of one task, at once
+	// maxRelayed bounds one task's tunnels, with its connections on their way to the harness.
+	maxRelayed = 1024
 	dialWait   = 10 * time.Second
 	// hintWait is how long the host's own lookup may delay a name that the proxy will resolve.
 	hintWait = 500 * time.Millisecond
@@ -31,13 +32,21 @@ const (
 // relay takes a connection that the kernel has granted, and sent here instead of to its peer.
 func (t *task) relay(conn *net.TCPConn, caller egress.Caller) {
 	site := link.Site{Name: t.kernel.NameAt(caller.Intended), Address: caller.Intended, Process: caller.Process}
-	switch {
-	case site.Address.Port() == 0: // only a task's own connection has a caller on record
+	if site.Address.Port() == 0 { // only a task's own connection has a caller on record
 		tunnel.Abort(conn)
-	case caller.Mediated && t.helps == nil:
+		return
+	}
+	p := &passage{task: t, Site: site, near: conn, host: cmp.Or(site.Name, site.Address.Addr().String())}
+	leave, ok := t.daemon.relayed.enter(t.CgroupID, maxRelayed)
+	if !ok {
+		p.refuse(event.Limit, nil)
+		return
+	}
+	defer leave()
+	if caller.Mediated && t.helps == nil {
 		t.daemon.handOver(t, conn, &site)
-	default:
-		(&passage{task: t, Site: site, near: conn, host: cmp.Or(site.Name, site.Address.Addr().String())}).carry()
+	} else {
+		p.carry()
 	}
 }
 
@@ -52,12 +61,6 @@ type passage struct {
 
 func (p *passage) carry() {
 	t, d, port := p.task, p.task.daemon, p.Address.Port()
-	leave, ok := d.tunnels.enter(t.CgroupID, maxTunnels)
-	if !ok {
-		p.refuse(event.Limit, nil)
-		return
-	}
-	defer leave()
 	proxied, wait := d.proxy != nil && !d.config.Proxy.Bypass.Has(p.host, port), dialWait
 	if proxied {
 		wait = hintWait

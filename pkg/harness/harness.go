@@ -14,7 +14,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"net/http"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -44,15 +43,15 @@ const (
 
 // A harness is the process's state.
 type harness struct {
-	daemon                *daemon
-	door                  *door
-	servers               map[string]*server // fixed once the root task is known
-	setup                 *link.Setup
-	credentials           map[string]*credential // for requests
-	transport, clearHTTP2 *lazyTransport
-	clients               clients
-	held                  atomic.Int64 // bytes
-	idle                  *time.Timer  // gives memory back once calls have stopped
+	daemon      *daemon
+	door        *door
+	servers     map[string]*server // fixed once the root task is known
+	setup       *link.Setup
+	credentials map[string]*credential // for requests
+	transports  transports
+	clients     clients
+	held        atomic.Int64 // bytes
+	idle        *time.Timer  // gives memory back once calls have stopped
 
 	// mu orders decisions with fences.
 	mu    sync.Mutex
@@ -138,13 +137,11 @@ func (h *harness) obey(order *link.Order) error {
 }
 
 func (h *harness) setUp(setup *link.Setup) {
-	h.setup, h.transport = setup, &lazyTransport{setup: setup}
-	h.clearHTTP2 = &lazyTransport{setup: setup, clearHTTP2: true}
-	h.credentials = map[string]*credential{}
+	h.setup, h.transports, h.credentials = setup, newTransports(setup), map[string]*credential{}
 	for _, declared := range setup.Credentials {
 		name := strings.ToLower(declared.Name)
 		h.credentials[name] = &credential{declared, upstream.NewSecret(&declared, &upstream.Needs{
-			HTTP: h.transport, Secret: h.daemon.secret(link.Report{Credential: name}),
+			HTTP: h.transports.best, Secret: h.daemon.secret(link.Report{Credential: name}),
 		})}
 	}
 	front := h.front
@@ -197,7 +194,7 @@ func (h *harness) declareServers(template *policy.Template) {
 			}
 		}
 		h.servers[name] = &server{Upstream: upstream.New(declared, upstream.Needs{
-			HTTP: h.transport, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
+			HTTP: h.transports.best, Questions: capabilitiesOf(extras, nil), Logging: extras&policy.Logging != 0,
 			Changed: func(method, uri string) { h.clients.announce(method, name, uri) },
 			Launch: func(ctx context.Context) (in, out *os.File, secret string, err error) {
 				answer, err := h.daemon.ask(ctx, &link.Report{Launch: name})
@@ -232,29 +229,4 @@ func (h *harness) let(conn *taskConn, meant *link.Site) {
 	} else if conn != nil {
 		h.door.conns <- conn
 	}
-}
-
-// A lazyTransport reads the system's roots only if a server needs them.
-type lazyTransport struct {
-	setup      *link.Setup
-	clearHTTP2 bool
-	once       sync.Once
-	transport  *http.Transport
-	err        error
-}
-
-func (l *lazyTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	l.once.Do(func() {
-		if l.transport, l.err = upstream.NewTransport(l.setup.TrustRoots); l.err != nil {
-			return
-		}
-		if l.transport.DisableCompression = l.setup.Requests; l.clearHTTP2 {
-			l.transport.Protocols = new(http.Protocols)
-			l.transport.Protocols.SetUnencryptedHTTP2(true)
-		}
-	})
-	if l.err != nil {
-		return nil, l.err
-	}
-	return l.transport.RoundTrip(request)
 }

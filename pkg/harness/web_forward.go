@@ -77,18 +77,24 @@ func (r *webRequest) rewrite(p *httputil.ProxyRequest) {
 
 // RoundTrip is the proxy's way to the site. It returns only what the task may see.
 func (r *webRequest) RoundTrip(out *http.Request) (*http.Response, error) {
-	credential, looks := r.h.credentials[r.ruling.Credential], r.ruling.Credential != "" || len(r.classifiers()) > 0
+	credential, classifies := r.h.credentials[r.ruling.Credential], len(r.classifiers()) > 0
+	looks := classifies || r.ruling.Credential != ""
 	if looks {
 		upstream.AskForPlain(out.Header)
+	}
+	if classifies { // in small enough pieces, nothing has a label
+		dropHeaders(out.Header, "range", "request-range", "if-range")
 	}
 	if r.ruling.Credential != "" {
 		if err := credential.add(r.ctx, out); err != nil {
 			return nil, &denial{event.UpstreamFailed, err.Error()}
 		}
 	}
-	transport := r.h.transport
-	if !r.frozen.TLS && r.in.ProtoMajor == 2 {
-		transport = r.h.clearHTTP2
+	transport := r.h.transports.best
+	if r.in.ProtoMajor == 1 {
+		transport = r.h.transports.http1
+	} else if !r.frozen.TLS {
+		transport = r.h.transports.clearHTTP2
 	}
 	// The proxy's context would pass a 1xx response on, ahead of any label.
 	response, err := transport.RoundTrip(out.WithContext(r.ctx))

@@ -64,16 +64,6 @@ func TestALabelledDestinationClosesTheWaysOutFirst(t *testing.T) {
 		l.hears(probe, address)
 	}
 	arrivals(t, l.db, 9)
-
-	l.UDP("203.0.113.7:5432")
-	probe := l.Probe("--template", "job")
-	lookup(t, probe, "db.test")
-	l.closes(probe, func() {
-		// An answer that comes before the transition is dropped.
-		lab.Eventually(t, "an answer", func() bool {
-			return probe.Exec("bash", "-c", "exec 3<>/dev/udp/db.test/5432; echo >&3; read -t 0.5 <&3").Status == 0
-		})
-	})
 }
 
 func TestALabelGoesByTheServerName(t *testing.T) {
@@ -104,7 +94,7 @@ func TestALabelledDestinationStaysShutWithNoDaemon(t *testing.T) {
 	probe := l.Probe("--template", "job")
 	out := open(t, probe, cutEcho)
 	l.Kill()
-	exits(t, probe.Exec("curl", "-sS", "--connect-timeout", "0.5", "telnet://203.0.113.8:5432"), 28)
+	fails(t, probe.Exec("busybox", "nc", "-w", "1", "203.0.113.8", "5432"), "timed out")
 	lab.Check(t, lab.RoundTrip(out, "twin"))
 	arrivals(t, l.db, 0)
 	l.Start()
@@ -113,4 +103,24 @@ func TestALabelledDestinationStaysShutWithNoDaemon(t *testing.T) {
 	l.Kill()
 	l.hears(probe, "203.0.113.8:5432")
 	neverSaw(t, l.cut, "leak")
+}
+
+func TestALabelledDestinationsDatagramsWaitToo(t *testing.T) {
+	l := newLabelledLab(t)
+	server := l.UDP("203.0.113.7:5432")
+	probe := l.Probe("--template", "job")
+	conn, err := probe.Dial("udp", "db.test:5432")
+	lab.Check(t, err)
+	other, err := probe.Dial("udp", "db.test:5432")
+	lab.Check(t, err)
+	l.closes(probe, func() {
+		l.Kill()
+		_, _ = io.WriteString(conn, "early")
+		_, _ = io.WriteString(other, "by which the first has been answered")
+		server.WaitConns(2)
+		l.Start()
+		l.WaitEvent(probe.ID, "protected", event.Labelled)
+		l.Must("task", "ratchet", probe.ID, "--label", "protected") // which returns once that one has
+		lab.Check(t, lab.RoundTrip(conn, "later"))
+	})
 }

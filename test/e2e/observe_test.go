@@ -78,6 +78,8 @@ func TestObserveModeIsOnlyForInstalledTemplates(t *testing.T) {
 	exits(t, p.Run("run", "--template", "strict", "--", "papd", "run", "--template", "job", "--", "true"), 125, "not being observed")
 	// What is merely observed can't be handed down as a grant.
 	exits(t, p.Run("run", "--template", "job", "--", "papd", "run", "--allow", "tcp://203.0.113.2:7", "--", "true"), 125, "can only be narrower")
-	exits(t, p.Run("run", "--template", "job", "--", "papd", "run", "--template", "job", "--", "bash", "-c", "echo twin >/dev/tcp/cut.test/7"), 0)
-	cut.WaitText("twin")
+	sub, err := p.Probe("--template", "job").Spawn(lab.PapdPath, "run", "--template", "job", "--", lab.ProbePath)
+	lab.Check(t, err)
+	reaches(t, sub, cutEcho)
+	arrivals(t, cut, 1)
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/test/lab"
@@ -55,6 +56,8 @@ func (b *bench) serveProtected() {
 			packed := gzip.NewWriter(w)
 			defer packed.Close()
 			fmt.Fprint(packed, protected)
+		case "range":
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader(protected))
 		case "huge":
 			w.Header().Set("Content-Length", "40000000")
 			flush(w, "too long to read")
@@ -69,11 +72,12 @@ func TestNoByteOfALabelledResponseComesBeforeTheTransition(t *testing.T) {
 		"GET https://api.test/records/1", "HEAD https://api.test/records/1", "GET https://api.test/RECORDS;v=1/1", "GET https://api.test/records%2f1",
 		"GET https://api.test/summary/", "GET https://other.test/report", "GET https://api.test/search/header", "GET https://api.test/search/split",
 		"GET https://api.test/search/field", "GET https://api.test/search/gzip", "GET https://api.test/search/huge",
+		"GET https://api.test/search/range",
 	} {
 		a, out := b.opened()
 		a.allowed("GET https://api.test/public", "GET https://api.test/search/clean")
 		lab.Check(t, lab.RoundTrip(out, "twin"))
-		response, err := a.send([]*http.Transport{a.h1, a.h2}[i%2], line, nil)
+		response, err := a.send([]*http.Transport{a.h1, a.h2}[i%2], line, nil, "Range: bytes=0-3")
 		lab.Check(t, err)
 		b.isShut(line, out)
 		lab.Equal(t, line, response.StatusCode, http.StatusOK)
