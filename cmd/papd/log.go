@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -38,13 +37,7 @@ With --task it is a timeline. With that or --principal it ends in a summary of w
 	flags.StringVar(&p.query.Template, "template", "", "only tasks of this `TEMPLATE`, and changes to it")
 	flags.StringVar(&p.query.Principal, "principal", "", "only what was done for this `PERSON`")
 	flags.BoolVar(&p.query.Denied, "denied", false, "only denials")
-	flags.Func("since", "only the last `DURATION`, such as 10m or 7d", func(text string) error {
-		age := config.ParseAge(text)
-		if p.query.Since = time.Now().Add(-age); age <= 0 {
-			return errors.New("it is a duration back from now, such as 10m or 7d")
-		}
-		return nil
-	})
+	sinceFlag(cmd, &p.query.Since)
 	flags.BoolVarP(&p.query.Follow, "follow", "f", false, "keep printing new events")
 	flags.BoolVar(&p.ocsf, "ocsf", false, "print each event as one line of OCSF")
 	configFlag(cmd, &file)

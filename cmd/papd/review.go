@@ -65,7 +65,7 @@ func (f *reviewFlags) run(cmd *cobra.Command, template string) error {
 	if f.task != "" && f.page == "" {
 		return errors.New("--task chooses the timeline of --html; for the terminal, use papd log --task")
 	}
-	t, name, err := f.load(template)
+	t, name, err := f.load(cmd, template)
 	if err != nil {
 		return err
 	}
@@ -95,20 +95,20 @@ func (f *reviewFlags) read(cmd *cobra.Command, query client.LogQuery, add func([
 }
 
 // load returns a template, and the name that its tasks have in the log.
-func (f *reviewFlags) load(name string) (*policy.Template, string, error) {
+func (f *reviewFlags) load(cmd *cobra.Command, name string) (*policy.Template, string, error) {
 	if isTemplateFile(name) {
 		t, err := parsePolicyFile(name, nil)
 		return t, "file:" + filepath.Base(name), err
 	}
-	t, err := f.loadInstalled(name)
+	t, err := f.loadInstalled(cmd, name)
 	return t, name, err
 }
 
 // loadInstalled reads a template as the daemon does, so that their digests agree.
-func (f *reviewFlags) loadInstalled(name string) (*policy.Template, error) {
-	path, err := (&policyFlags{template: name, dir: f.dir, config: f.config}).path()
+func (f *reviewFlags) loadInstalled(cmd *cobra.Command, name string) (*policy.Template, error) {
+	path, err := f.locate(cmd, name)
 	if err != nil {
-		return nil, fmt.Errorf("%w\nfor another instance's template, give its --config", err)
+		return nil, err
 	} else if os.Geteuid() != 0 {
 		return parsePolicyFile(path, nil)
 	}
@@ -119,6 +119,23 @@ func (f *reviewFlags) loadInstalled(name string) (*policy.Template, error) {
 	return policy.Parse(policy.Source{File: path, Text: text}, func(preset string) (policy.Registry, error) {
 		return registry.Find(preset, registry.User{Home: "/root"})
 	})
+}
+
+// locate asks the daemon, whose configuration the caller may not know, or else looks in the policy directory.
+func (f *reviewFlags) locate(cmd *cobra.Command, name string) (string, error) {
+	var installed *client.Template
+	if f.dir == "" {
+		logDir, err := askOrFindLog(f.config, func(daemon *client.Client) (err error) {
+			installed, err = daemon.Template(cmd.Context(), name)
+			return err
+		})
+		if err != nil {
+			return "", err
+		} else if logDir == "" {
+			return installed.File, nil
+		}
+	}
+	return (&policyFlags{template: name, dir: f.dir, config: f.config}).path()
 }
 
 // printPatch keeps the standard output for the patch, and says the rest beside it.

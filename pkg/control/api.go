@@ -50,6 +50,7 @@ var routes = []route{
 	{"DELETE /v1/tasks/{id}", users, (*Daemon).deleteTask},
 	{"POST /v1/tasks/{id}/labels", users, (*Daemon).postLabel},
 	{"GET /v1/log", users, (*Daemon).getLog},
+	{"GET /v1/templates/{name}", users, (*Daemon).getTemplate},
 	{"GET /v1/results", users, (*Daemon).getResults},
 	{"POST /v1/results/{id}/lower", users, (*Daemon).postLower},
 	{"DELETE /v1/results/{id}", users, (*Daemon).deleteResult},

@@ -26,9 +26,8 @@ func TestRealProgramWalkThroughOfTheManual(t *testing.T) {
 		blocks[match[1]] = append(blocks[match[1]], strings.ReplaceAll(match[2], "/etc/papd/policy", p.PolicyDir))
 	}
 	step := func(n int) string {
-		const sudo = `sudo() { if [ "$2" = review ]; then "$@" --config "$CONFIG"; else "$@"; fi; }` + "\n"
-		return p.Program("sh", "-ec", sudo+blocks["sh"][n]).Sudo(lab.Alice).
-			With("PAPD_SOCKET="+p.Socket, "CONFIG="+p.Config, "CURL_CA_BUNDLE="+p.CAFile).Must()
+		return p.Program("sh", "-ec", strings.ReplaceAll(blocks["sh"][n], "sudo ", "")).Sudo(lab.Alice).
+			With("PAPD_SOCKET="+p.Socket, "CURL_CA_BUNDLE="+p.CAFile).Must()
 	}
 
 	step(0)

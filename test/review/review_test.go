@@ -110,7 +110,7 @@ func TestTemplateFileAndMistakes(t *testing.T) {
 		"jbo": `did you mean "job"`, "job --since -1h": "back from now", "job --diff --json": "diff json", "job --task 1": "--html",
 		"job --html page.html --task 1": `no task "1"`, "job --html missing/page.html": "no such file",
 	} {
-		result := p.Run(append([]string{"review", "--config", p.Config}, strings.Fields(flags)...)...)
+		result := p.Run(append([]string{"review"}, strings.Fields(flags)...)...)
 		if result.Status != 1 || result.Stdout != "" || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%s: want %q in %v", flags, want, result)
 		}
