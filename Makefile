@@ -78,6 +78,7 @@ lint:
 	go vet -tags manual,subverted ./cmd/papd
 	go run $(GOLANGCI_LINT) run
 	go mod tidy -diff
+	cd test/export/collector && go vet . && go run $(GOLANGCI_LINT) run && go mod tidy -diff
 
 generate:
 	test/install $(BPF2GO_CC) llvm-14 libbpf-dev linux-libc-dev

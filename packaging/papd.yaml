@@ -27,6 +27,11 @@
 # nameservers of /etc/resolv.conf.
 #dns: {upstreams: ["192.0.2.53:53"]}
 
+# Where events are sent; see /usr/share/doc/papd/export.md. For example:
+#
+# export:
+#   siem: {url: "https://collector.example:4318", body: ocsf}
+
 # A corporate proxy, for the TCP of all tasks; see /usr/share/doc/papd/requests.md. For example:
 #
 # proxy: {url: "http://proxy.corp.example:3128", bypass: ["**.corp.example"]}

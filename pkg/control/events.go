@@ -61,7 +61,7 @@ func (t *task) record(e event.Event) {
 		e.Decision = event.Deny
 		if t.helps == nil {
 			t.denials.add(&e)
-		} else if t.Actor == harnessActors[forRequests] { // the task sees only a failure
+		} else if t.Actor == event.RequestHarness { // the task sees only a failure
 			t.helps.denials.add(&e)
 		}
 	}

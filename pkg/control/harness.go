@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/launch"
 	"github.com/papd/papd/pkg/link"
 	"github.com/papd/papd/pkg/sandbox"
@@ -37,7 +38,7 @@ const (
 )
 
 // harnessActors name them in the log.
-var harnessActors = [roles]string{"harness", "harness:requests"}
+var harnessActors = [roles]string{"harness", event.RequestHarness}
 
 func (t *task) isHarness() bool { return t.helps != nil && slices.Contains(harnessActors[:], t.Actor) }
 

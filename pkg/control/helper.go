@@ -90,7 +90,7 @@ func (h *harness) addHelper(actor string, reach *template) (_ *helper, err error
 // reach returns a helper's capabilities: those of the servers that still have a tool, or
 // for the harness of requests the root task's own.
 func (t *task) reach() (live ratchet.Bits) {
-	if t.Actor == harnessActors[forRequests] {
+	if t.Actor == event.RequestHarness {
 		return t.helps.kernel.Live()
 	}
 	servers := t.helps.template.Servers(t.graph.labels)

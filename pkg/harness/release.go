@@ -25,13 +25,13 @@ func (c *call) release(reply mcp.Message, err error) (mcp.Message, *client.Refus
 	c.markAnswered()
 
 	found := c.classify(reply)
-	e := c.outcome(event.Release, event.Granted)
 	for _, meeting := range found {
 		if err := c.meet(meeting.Label, meeting.Evidence); err != nil {
 			return mcp.Message{}, c.withhold(event.Unacknowledged, event.RanYes, err.Error())
 		}
-		e.Labels = append(e.Labels, meeting.Label)
 	}
+	e := c.outcome(event.Release, event.Granted)
+	e.Labels = labelsOf(found)
 	if e.Outcome = "ok"; reply.IsError || reply.Body.IsTrue("isError") {
 		e.Outcome = "error"
 	} else if reply.NeedsInput() {

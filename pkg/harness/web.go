@@ -21,8 +21,6 @@ import (
 
 const (
 	maxWebRequests = 1024
-	// maxLoggedPath bounds what the log keeps of a path.
-	maxLoggedPath = 512
 	// maxDrained is how much of a refused upload is read, for a client that listens only afterwards.
 	maxDrained = 256 << 20
 )
@@ -141,7 +139,7 @@ func (r *webRequest) operation() event.Operation {
 
 func (r *webRequest) loggedPath() string {
 	path := r.frozen.Path.String()
-	return path[:min(len(path), maxLoggedPath)]
+	return path[:min(len(path), event.MaxPath)]
 }
 
 func (r *webRequest) resource() string { return r.frozen.Site.String() + r.loggedPath() }

@@ -92,7 +92,7 @@ func (t *Template) containing(d *Destination) (list []*Destination) {
 }
 
 func (d Destination) sharesPort(other *Destination) bool {
-	return d.protocols()[0] == other.protocols()[0] && d.Ports.First <= other.Ports.Last && other.Ports.First <= d.Ports.Last
+	return d.protocols()[0] == other.protocols()[0] && d.Ports.overlaps(other.Ports)
 }
 
 // Supports reports whether another grant would break, or allow more, without r: it takes

@@ -70,7 +70,7 @@ func (t *Template) GuardedNames() (names []string) {
 				byAddress = t.rangePorts()
 			}
 			if slices.ContainsFunc(byAddress, func(g Grant) bool {
-				return slices.Contains(d.protocols(), g.Protocol) && g.Ports.First <= d.Ports.Last && d.Ports.First <= g.Ports.Last
+				return slices.Contains(d.protocols(), g.Protocol) && g.Ports.overlaps(d.Ports)
 			}) {
 				names = append(names, d.Name)
 			}

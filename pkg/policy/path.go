@@ -144,8 +144,8 @@ func (p PathPattern) Matches(path Path, query string) bool {
 	return strict && lenient
 }
 
-// mayMatch reports whether any server could find the request inside the pattern.
-func (p PathPattern) mayMatch(path Path) bool {
+// MayMatch reports whether any server could find the request inside the pattern.
+func (p PathPattern) MayMatch(path Path) bool {
 	loosely := func(segments []string) (loose []string) {
 		for _, segment := range segments {
 			if segment != "" {

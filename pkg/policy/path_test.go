@@ -68,7 +68,7 @@ func checkPath(t interface{ Fatalf(string, ...any) }, raw string) {
 	docs, _ := ParsePathPattern("/docs/**")
 	for _, reading := range readings(p.String()) {
 		inside := strings.HasPrefix(reading+"/", "/docs/")
-		if docs.Matches(p, "") && !inside || inside && !docs.mayMatch(p) {
+		if docs.Matches(p, "") && !inside || inside && !docs.MayMatch(p) {
 			t.Fatalf("%q is sent as %q, which a server may take for %q", raw, p, reading)
 		}
 	}

@@ -48,6 +48,10 @@ var (
 // Contains reports whether port is in r.
 func (r PortRange) Contains(port uint16) bool { return r.First <= port && port <= r.Last }
 
+func (r PortRange) overlaps(other PortRange) bool {
+	return r.First <= other.Last && other.First <= r.Last
+}
+
 func (r PortRange) String() string {
 	if r.First == r.Last {
 		return strconv.Itoa(int(r.First))

@@ -89,7 +89,7 @@ func (t *Template) decideRequest(r Request, labels []string) RequestRuling {
 	var nearest *Capability
 	for _, i := range capabilities {
 		c := &t.Capabilities[i]
-		if c.Paths == nil || slices.ContainsFunc(c.Paths, func(p PathPattern) bool { return p.mayMatch(r.Path) }) {
+		if c.Paths == nil || slices.ContainsFunc(c.Paths, func(p PathPattern) bool { return p.MayMatch(r.Path) }) {
 			ruling.Labels, ruling.LabelIf = append(ruling.Labels, c.Labels...), append(ruling.LabelIf, c.LabelIf...)
 		}
 		reason := event.Granted

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,7 +69,7 @@ func (t *Template) Under(parent *Template) (*Template, error) {
 	sub.TTL = min(t.TTL, parent.TTL)
 	sub.Limits = parent.Limits
 	sub.Hide, sub.Tenant = parent.Hide, parent.Tenant
-	sub.Digest = fmt.Sprintf("sha256:%x", sha256.Sum256([]byte(t.Digest+" under "+parent.Digest)))
+	sub.Digest = t.DigestUnder(parent.Digest)
 	return &sub, nil
 }
 
@@ -185,7 +184,7 @@ func coverPorts(d *Destination, entries []*entry, budget *int) []ratchet.Bits {
 			*budget -= len(e.rules)
 			for i := range e.rules {
 				r := &e.rules[i]
-				if r.Protocol != p || r.Ports.Last < d.Ports.First || r.Ports.First > d.Ports.Last {
+				if r.Protocol != p || !r.Ports.overlaps(d.Ports) {
 					continue
 				}
 				tooDeep := (r.Name != 0 || r.Marks&Mediated != 0) && d.Scheme != r.from.Scheme

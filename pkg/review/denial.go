@@ -64,7 +64,10 @@ func (v *Review) classify(r *record, role role) denialKey {
 	key := denialKey{resource: clip(r.resource), observed: reason == event.WouldDeny}
 	kind, name, isCall := callOf(r)
 	to, hasRemedy := v.template.Remedy(string(r.resource), reason)
-	if string(r.component) == string(event.Harness) {
+	if r.method != nil {
+		key.resource = clip(slices.Concat(r.method, []byte(" "), r.resource))
+		key.call, hasRemedy = reason, (reason == event.WrongMethod || reason == event.WrongPath) && isPlain(key.resource)
+	} else if string(r.component) == string(event.Harness) {
 		key.call, hasRemedy = reason, isCall && slices.Contains(ruleReasons, reason) && isPlain(name)
 	} else if hasRemedy = hasRemedy && (!r.is(event.Resolve) || to.Name == key.resource); hasRemedy {
 		key.resource = to.String() // a lookup is never of a URL, whatever a task spells

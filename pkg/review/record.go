@@ -16,6 +16,7 @@ import (
 type record struct {
 	time, task, template, principal, actor, component, operation, resource []byte
 	decision, reason, state, graph, policy, capability, address, outcome   []byte
+	method                                                                 []byte // of an HTTP request
 
 	version, count uint64
 }
@@ -43,7 +44,7 @@ func (r *record) scan(line []byte) bool {
 		key := line[at+1 : end]
 		if line[start] != '"' {
 			at = valueEnd(line, start, escapes)
-			r.setNumber(key, line[start:at])
+			r.setOther(key, line[start:at])
 			continue
 		}
 		if at = stringEnd(line, start, escapes) + 1; at > len(line) {
@@ -97,12 +98,16 @@ func valueEnd(line []byte, at int, escapes bool) int {
 	return len(line)
 }
 
-func (r *record) setNumber(key, digits []byte) {
+func (r *record) setOther(key, value []byte) {
 	switch string(key) {
+	case "http":
+		if _, rest, ok := bytes.Cut(value, []byte(`"method":"`)); ok { // a token needs no escape
+			r.method, _, _ = bytes.Cut(rest, []byte(`"`))
+		}
 	case "version":
-		r.version, _ = strconv.ParseUint(string(digits), 10, 64)
+		r.version, _ = strconv.ParseUint(string(value), 10, 64)
 	case "count":
-		r.count, _ = strconv.ParseUint(string(digits), 10, 64)
+		r.count, _ = strconv.ParseUint(string(value), 10, 64)
 	}
 }
 

@@ -26,6 +26,8 @@ func (r *Report) trim() {
 			continue
 		case len(g.calls) > 0 && len(g.calls) <= maxListed:
 			r.narrowTool(g)
+		case g.kind == kindCapability:
+			r.narrowRequests(g)
 		}
 		r.trimKeeps(g)
 	}

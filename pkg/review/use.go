@@ -20,6 +20,8 @@ type grant struct {
 	name, kind   string
 	line         int
 	tool         *policy.Tool
+	capability   *policy.Capability // unless it is a tool
+	asked        map[string]bool    // of its methods and paths, those that a request had
 	destinations []*destination
 	keptBy       ratchet.Bits // the states
 	calls        []string     // the names that a tool's pattern granted; one more than maxListed if too many
@@ -62,7 +64,7 @@ func (v *Review) listGrants() {
 		g.inState, v.grants = make([]tally, len(v.states)), append(v.grants, g)
 	}
 	for i, c := range t.Capabilities {
-		g := &grant{name: c.Name, kind: kindCapability}
+		g := &grant{name: c.Name, kind: kindCapability, capability: &t.Capabilities[i], asked: map[string]bool{}}
 		if c.Preset {
 			g.kind = kindPreset
 		}
@@ -84,7 +86,8 @@ func (v *Review) listGrants() {
 // count adds a decision to the tallies that it bears on. Which those are is worked
 // out once for all the events that are alike.
 func (v *Review) count(run *run, r *record, entered ratchet.Bits, role role) {
-	if string(r.component) == string(event.Engine) {
+	// The harness connects under any rule for the host. Its requests say which was needed.
+	if string(r.component) == string(event.Engine) || string(r.actor) == event.RequestHarness && string(r.reason) == string(event.Granted) {
 		return
 	}
 	if !v.hasAddresses && string(r.reason) == string(event.Granted) {
@@ -94,7 +97,7 @@ func (v *Review) count(run *run, r *record, entered ratchet.Bits, role role) {
 		r.capability = nil // it may be another template's
 	}
 	key := append(binary.AppendUvarint(v.key[:0], uint64(entered)), byte(role), byte(min(r.version, 2)))
-	for _, field := range [...][]byte{r.component, r.operation, r.reason, r.capability, r.address, r.resource} {
+	for _, field := range [...][]byte{r.component, r.operation, r.reason, r.capability, r.address, r.method, r.resource} {
 		key = append(append(key, field...), 0)
 	}
 	v.key = key
@@ -143,8 +146,10 @@ func (v *Review) interpret(run *run, r *record, entered ratchet.Bits, role role)
 		}
 	case r.is(event.Resolve) && allowed:
 		return distinct(v.lookedUp(resource)), true
+	case allowed && r.method != nil:
+		tallies, used = v.requested(r)
 	case allowed:
-		tallies, used = v.connected(resource, string(r.address))
+		tallies, used = v.connected(resource, string(r.address), "")
 	}
 	for _, g := range used {
 		if tallies = append(tallies, &g.used); entered == 0 {
@@ -212,8 +217,9 @@ func (d *destination) isByAddress() bool {
 	return d.Name != "" && (d.Scheme == policy.SchemeTCP || d.Scheme == policy.SchemeUDP)
 }
 
-// connected credits every rule that matches, as any of them may be the one that is needed.
-func (v *Review) connected(resource, address string) (tallies []*tally, used []*grant) {
+// connected credits every rule that matches, as any of them may be the one that is needed,
+// or only those of one capability.
+func (v *Review) connected(resource, address, capability string) (tallies []*tally, used []*grant) {
 	to, err := endpointOf(resource)
 	if err != nil {
 		return nil, nil
@@ -224,8 +230,9 @@ func (v *Review) connected(resource, address string) (tallies []*tally, used []*
 		v.namedPorts[port{to.Scheme, c.Port}] = true
 	}
 	for _, rule := range v.template.Opening(c) {
-		d := v.destinations[rule]
-		tallies, used = append(append(tallies, &d.used), d.cover(c)...), append(used, d.of)
+		if d := v.destinations[rule]; capability == "" || capability == d.of.name {
+			tallies, used = append(append(tallies, &d.used), d.cover(c)...), append(used, d.of)
+		}
 	}
 	return tallies, used
 }

@@ -106,7 +106,7 @@ func (r *Report) proposeWidening(s Subject, d *denial) {
 		}
 	}
 	if p.ByHand {
-		p.Cautions = append(p.Cautions, "The patch leaves this out: a tool's server, arguments and labels are yours to decide.")
+		p.Cautions = append(p.Cautions, "The patch leaves this out: a tool's server and arguments, a request's pattern, and their labels are yours to decide.")
 	} else {
 		p.To, r.revision.Add = []string{d.resource}, append(r.revision.Add, d.resource)
 	}
