@@ -129,7 +129,7 @@ func (f *policyExplainFlags) explainRequest(t *policy.Template, state ratchet.St
 		ruling = t.DecideRequest(r, state.Labels)
 	}
 	report := policyExplanation{
-		Resource: r.Site.String() + r.Path.String(), Decision: event.Deny, Reason: ruling.Reason, Component: event.Harness,
+		Resource: r.URL() + r.Path.String(), Decision: event.Deny, Reason: ruling.Reason, Component: event.Harness,
 		State: state.Name, Version: state.Version, Detail: r.Method + ": " + ruling.Detail,
 	}
 	for _, capability := range t.Capabilities {

@@ -22,6 +22,15 @@ tests:
       - {expr: &firing 'count by (alertname, template) (ALERTS{alertstate="firing"})', eval_time: 30m,
          exp_samples: [{labels: '{alertname="PapdDeniedAfterTransition", template="tool"}', value: 1}]}
 
+  - name: the connections that a transition closes don't fire, and one attempt more does
+    interval: 1m
+    input_series:
+      - {series: 'papd_egress_denied_total{instance="h", template="t", reason="ratcheted"}', values: 0x19 7x1 8x10}
+      - {series: 'papd_transition_closed_total{instance="h", template="t"}', values: 0x19 7x12}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 21m}
+      - {expr: *firing, eval_time: 22m, exp_samples: [{labels: '{alertname="PapdDeniedAfterTransition", template="t"}', value: 1}]}
+
   - name: a denial before the series was first scraped fires
     interval: 1m
     input_series:

@@ -15,6 +15,10 @@ groups:
         expr: |
           (papd_tool_denied_total unless last_over_time(papd_tool_denied_total[4m] offset 5m))
           or increase(papd_tool_denied_total[5m])
+      - record: papd:transition_closed:increase5m
+        expr: |
+          (papd_transition_closed_total unless last_over_time(papd_transition_closed_total[4m] offset 5m))
+          or increase(papd_transition_closed_total[5m])
       - record: papd:events_lost:increase5m
         expr: |
           (papd_events_lost_total unless last_over_time(papd_events_lost_total[4m] offset 5m))
@@ -24,8 +28,9 @@ groups:
           (papd_export_dropped_total unless last_over_time(papd_export_dropped_total[4m] offset 5m))
           or increase(papd_export_dropped_total[5m])
 
+      # To have had a connection open at the transition is no attempt.
       - alert: PapdDeniedAfterTransition
-        expr: sum without (layer, reason) (papd:denied:increase5m{reason="ratcheted"}) > 0
+        expr: sum without (layer, reason) (papd:denied:increase5m{reason="ratcheted"} or -papd:transition_closed:increase5m) > 0.5
         labels: {severity: warning}
         annotations:
           summary: "A task of {{ $labels.template }} on {{ $labels.instance }} was denied what a transition had taken away"

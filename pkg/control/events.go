@@ -57,6 +57,9 @@ func (t *task) decided(decision egress.Decision) {
 
 // record logs a decision on traffic, a lookup or a call.
 func (t *task) record(e event.Event) {
+	if e.Operation == event.Close && e.Reason == event.Ratcheted {
+		t.daemon.metrics.countClosed(t)
+	}
 	if !e.Reason.Allows() {
 		e.Decision = event.Deny
 		if t.helps == nil {

@@ -28,6 +28,7 @@ type metrics struct {
 	tasks   map[*task]struct{}
 	retired map[string]egress.Counters // by template
 	calls   map[callKind]uint64
+	closed  map[string]uint64 // by template
 }
 
 type callKind struct {
@@ -49,6 +50,7 @@ func newMetrics(d *Daemon) *metrics {
 		tasks:   map[*task]struct{}{},
 		retired: map[string]egress.Counters{adHoc: {}},
 		calls:   map[callKind]uint64{},
+		closed:  map[string]uint64{},
 	}
 }
 
@@ -95,6 +97,12 @@ func (m *metrics) countCall(t *task, r role, reason event.Reason) {
 	m.calls[callKind{t.metricsLabel(), r, reason}]++
 }
 
+func (m *metrics) countClosed(t *task) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.closed[t.metricsLabel()]++
+}
+
 // count counts a decision on traffic that was made outside the kernel.
 func (t *task) count(reason event.Reason) {
 	switch {
@@ -135,6 +143,7 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	wouldDeny := series("papd_egress_would_deny_total", "Connections, datagrams and lookups that only observe mode allowed.", prometheus.CounterValue, "template")
 	requests := series("papd_egress_requests_total", "HTTP requests that were allowed.", prometheus.CounterValue, "template")
 	failed := series("papd_egress_failed_total", "Allowed HTTP requests and tunnels that failed, or whose response was withheld.", prometheus.CounterValue, "template")
+	closed := series("papd_transition_closed_total", "Those denials that were open connections, which a transition closed.", prometheus.CounterValue, "template")
 	flows := series("papd_egress_flows_total", "Flows that were allowed.", prometheus.CounterValue, "template")
 	bytes := series("papd_egress_bytes_total", "TCP and UDP payload of tasks.", prometheus.CounterValue, "template", "direction")
 	calls := series("papd_tool_calls_total", "Calls that the harness allowed.", prometheus.CounterValue, "template")
@@ -147,7 +156,7 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 		live[t.metricsLabel()]++
 	}
 	m.mu.Lock()
-	callTotals := maps.Clone(m.calls)
+	callTotals, closedTotals := maps.Clone(m.calls), maps.Clone(m.closed)
 	m.mu.Unlock()
 	for template, total := range m.totals() {
 		for _, reason := range callDenials {
@@ -156,6 +165,7 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 		calls(callTotals[callKind{template, forTools, event.Granted}], template)
 		requests(callTotals[callKind{template, forRequests, event.Granted}], template)
 		failed(callTotals[callKind{template, forRequests, event.UpstreamFailed}], template)
+		closed(closedTotals[template], template)
 		wouldDeny(total.Of(event.WouldDeny), template)
 		for _, reason := range egressDenials {
 			denied(total.Of(reason), template, string(reason))

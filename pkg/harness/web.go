@@ -142,7 +142,7 @@ func (r *webRequest) loggedPath() string {
 	return path[:min(len(path), event.MaxPath)]
 }
 
-func (r *webRequest) resource() string { return r.frozen.Site.String() + r.loggedPath() }
+func (r *webRequest) resource() string { return r.frozen.URL() + r.loggedPath() }
 
 func (r *webRequest) event(reason event.Reason) *event.Event {
 	method := r.frozen.Method

@@ -81,7 +81,7 @@ func (h *harness) cutSites() {
 // deny logs a decision on the connection itself.
 func (c *siteConn) deny(operation event.Operation, host string, reason event.Reason, labels []string) {
 	site := c.sites[0]
-	resource := site.String()
+	resource := site.URL()
 	if site.TLS {
 		resource = "tls://" + net.JoinHostPort(host, strconv.Itoa(int(site.Port)))
 	}
@@ -102,10 +102,11 @@ func tlsConfig(ca *authority.CA) (*tls.Config, error) {
 		// Unlike GetCertificate, this sees resumed sessions too.
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			c, name, reason := hello.Conn.(*siteConn), plainHost(hello.ServerName), event.ServerName
-			if name == c.sites[0].Host {
+			switch name {
+			case c.sites[0].Host:
 				c.unexplained.Store(true)
 				return nil, nil
-			} else if name == "" {
+			case "":
 				name, reason = c.sites[0].Host, event.NoServerName
 			}
 			c.deny(event.Connect, name[:min(len(name), 253)], reason, c.h.currentLabels())

@@ -37,7 +37,8 @@ func (s Site) Scheme() string {
 	return "http"
 }
 
-func (s Site) String() string { return s.Scheme() + "://" + s.Authority() }
+// URL returns the site's, with no path.
+func (s Site) URL() string { return s.Scheme() + "://" + s.Authority() }
 
 // A Request is an HTTP request, as far as rules are about it.
 type Request struct {
@@ -82,7 +83,7 @@ var requestNearness = []event.Reason{event.Unlisted, event.WrongPath, event.Wron
 func (t *Template) decideRequest(r Request, labels []string) RequestRuling {
 	capabilities, refusal := t.capabilitiesAt(r.Site)
 	if refusal != "" {
-		return RequestRuling{Reason: refusal, Detail: "the template makes an exception of " + r.Site.String()}
+		return RequestRuling{Reason: refusal, Detail: "the template makes an exception of " + r.URL()}
 	}
 	state := t.Ratchet.State(labels)
 	ruling := RequestRuling{Reason: event.Unlisted}
@@ -108,7 +109,7 @@ func (t *Template) decideRequest(r Request, labels []string) RequestRuling {
 		}
 	}
 	if nearest == nil {
-		return RequestRuling{Reason: event.Unlisted, Detail: "no rule names " + r.Site.String()}
+		return RequestRuling{Reason: event.Unlisted, Detail: "no rule names " + r.URL()}
 	}
 	switch ruling.Capability = nearest.Name; ruling.Reason {
 	case event.Granted:

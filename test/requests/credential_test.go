@@ -118,7 +118,7 @@ func TestCredentialsComeOnlyThroughInstalledTemplates(t *testing.T) {
 	for text, want := range map[string]string{
 		`egress: {a: {to: [api.test, other.test], credential: model}}`: `would send "model" to other.test`,
 		`egress: {a: {to: "*.test", credential: model}}`:               `would send "model" to *.test`,
-		`egress: {a: {to: api.test, credential: modle}}`:               `did you mean "model"`,
+		`egress: {a: {to: api.test, credential: modex}}`:               `did you mean "model"`,
 		`egress: {a: {to: "http://api.test", credential: model}}`:      "in the clear",
 	} {
 		b.Install("bad", text)

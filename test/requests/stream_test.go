@@ -143,6 +143,7 @@ func TestATransitionCutsRevokedStreams(t *testing.T) {
 			t.Errorf("stream %d went on: %q, %v", i, text, err)
 		}
 	}
+	lab.Equal(t, "closed", b.Metric("papd_transition_closed_total", `template="job"`), 3)
 	a.denied(event.Ratcheted, "POST https://api.test/duplex")
 	response, err := a.send(a.h2, "POST https://api.test/duplex", nil, "Content-Type: application/grpc")
 	lab.Check(t, err)
