@@ -27,6 +27,10 @@
 # nameservers of /etc/resolv.conf.
 #dns: {upstreams: ["192.0.2.53:53"]}
 
+# How long the activity log is kept, and how large it may grow. The default keeps everything. For example:
+#
+# log: {max_age: 90d, max_size: 10GiB}
+
 # Where events are sent; see /usr/share/doc/papd/export.md. For example:
 #
 # export:

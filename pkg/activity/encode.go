@@ -2,13 +2,14 @@ package activity
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/papd/papd/pkg/event"
 )
@@ -21,7 +22,7 @@ const lineStart = `{"schema":"` + event.Schema + `","time":"`
 // encode returns e's line.
 func encode(e event.Event) ([]byte, error) {
 	var scratch [1024]byte
-	text, err := appendEvent(scratch[:0], &e)
+	text, err := AppendEvent(scratch[:0], &e)
 	if err != nil {
 		return nil, fmt.Errorf("encoding an event: %w", err)
 	}
@@ -35,14 +36,14 @@ func encode(e event.Event) ([]byte, error) {
 // the time, the count and the pid.
 func appendKey(b []byte, e event.Event) []byte {
 	e.Time, e.Count, e.Process.PID = time.Time{}, 0, 0
-	b, _ = appendEvent(b, &e) // encode reports it
+	b, _ = AppendEvent(b, &e) // encode reports it
 	return b
 }
 
-// appendEvent appends what marshalInert makes of e, in the current schema and
+// AppendEvent appends what marshalInert makes of e, in the current schema and
 // without its number. It is several times faster, which counts because one
 // goroutine encodes all that the kernel decides.
-func appendEvent(b []byte, e *event.Event) (_ []byte, err error) {
+func AppendEvent(b []byte, e *event.Event) (_ []byte, err error) {
 	text := func(name, value string) {
 		if b = append(b, name...); isPlain(value) {
 			b = append(append(append(b, '"'), value...), '"')
@@ -99,7 +100,9 @@ func appendEvent(b []byte, e *event.Event) (_ []byte, err error) {
 	}
 	optional(`,"outcome":`, e.Outcome)
 	if e.Bytes != (event.Bytes{}) {
-		other(`,"bytes":`, e.Bytes)
+		number(`,"bytes":{"sent":`, e.Bytes.Sent)
+		number(`,"received":`, e.Bytes.Received)
+		b = append(b, '}')
 	}
 	list(`,"labels":`, e.Labels)
 	list(`,"removed":`, e.Removed)
@@ -116,10 +119,17 @@ func appendEvent(b []byte, e *event.Event) (_ []byte, err error) {
 	}
 	optional(`,"ran":`, string(e.Ran))
 	if e.HTTP != (event.HTTP{}) {
-		other(`,"http":`, e.HTTP)
+		text(`,"http":{"method":`, e.HTTP.Method)
+		if text(`,"path":`, e.HTTP.Path); e.HTTP.Status != 0 {
+			b = strconv.AppendInt(append(b, `,"status":`...), int64(e.HTTP.Status), 10)
+		}
+		b = append(b, '}')
 	}
-	if e.Client != (event.Client{}) {
+	if e.Client.Address != "" {
 		other(`,"client":`, e.Client)
+	} else if e.Client.Agent != "" {
+		text(`,"client":{"agent":`, e.Client.Agent)
+		b = append(b, '}')
 	}
 	optional(`,"trace_id":`, e.TraceID)
 	optional(`,"span_id":`, e.SpanID)
@@ -167,22 +177,30 @@ func seqOf(record []byte) uint64 {
 	return seq
 }
 
-// marshalInert also escapes what JSON leaves alone but a terminal acts on: DEL,
-// C1 controls, and bidirectional and other invisible characters.
 func marshalInert(v any) ([]byte, error) {
 	text, err := json.Marshal(v)
-	if !slices.ContainsFunc(text, func(c byte) bool { return c > '~' }) {
-		return text, err
+	return EscapeInvisible(text), err
+}
+
+// EscapeInvisible escapes what JSON leaves alone but a terminal acts on: DEL, C1 controls, and
+// bidirectional and other invisible characters. It takes text over.
+func EscapeInvisible(text []byte) []byte {
+	plain := 0
+	for ; plain+8 <= len(text); plain += 8 { // eight at a time, past all that is ASCII but DEL
+		if word := binary.LittleEndian.Uint64(text[plain:]); (word|(word+0x0101010101010101))&0x8080808080808080 != 0 {
+			break
+		}
 	}
-	inert := make([]byte, 0, len(text)+16)
-	for _, r := range string(text) {
+	rest := string(text[plain:])
+	text = text[:plain]
+	for _, r := range rest {
 		if strconv.IsPrint(r) {
-			inert = append(inert, string(r)...)
+			text = utf8.AppendRune(text, r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			inert = fmt.Appendf(inert, `\u%04x`, unit)
+			text = fmt.Appendf(text, `\u%04x`, unit)
 		}
 	}
-	return inert, nil
+	return text
 }

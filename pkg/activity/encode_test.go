@@ -39,7 +39,7 @@ func fillFields(t *rapid.T, v reflect.Value) {
 	}
 }
 
-// A field added to Event but not to appendEvent would be neither logged nor told apart in repeats.
+// A field added to Event but not to AppendEvent would be neither logged nor told apart in repeats.
 func TestEncodeAgreesWithTheLibrary(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var e event.Event

@@ -94,6 +94,9 @@ func word(s string) string {
 // Inert returns s with all that is not visible text or a plain space written as
 // a Go escape: controls, escape sequences, bidirectional marks and invalid UTF-8.
 func Inert(s string) string {
+	if !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return s
+	}
 	var b strings.Builder
 	for s != "" {
 		r, size := utf8.DecodeRuneInString(s)

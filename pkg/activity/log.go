@@ -90,13 +90,15 @@ func (l *Log) Record(e event.Event) {
 		runtime.Gosched()
 	}
 	var scratch [1024]byte
-	key := appendKey(scratch[:0], e)
-	stamp(&e)
-	l.mu.Lock()
-	repeated := l.repeats.absorb(key, &e)
-	l.mu.Unlock()
-	if repeated {
-		return
+	var key []byte
+	if stamp(&e); e.Request == "" { // with an id it is one of a kind
+		key = appendKey(scratch[:0], e)
+		l.mu.Lock()
+		repeated := l.repeats.absorb(key, &e)
+		l.mu.Unlock()
+		if repeated {
+			return
+		}
 	}
 
 	text, err := encode(e)

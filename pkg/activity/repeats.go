@@ -54,7 +54,7 @@ func (r *repeats) absorb(key []byte, e *event.Event) bool {
 // repeats are written one by one.
 func (r *repeats) open(key []byte, q *queue, now time.Time) {
 	cost := windowCost(len(key))
-	if !fairShare(cost, q.windowBytes, r.bytes) {
+	if key == nil || !fairShare(cost, q.windowBytes, r.bytes) {
 		return
 	}
 	w := &window{key: string(key), queue: q, closes: now.Add(windowLength)}

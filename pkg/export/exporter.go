@@ -57,9 +57,6 @@ type Exporter struct {
 
 // Start starts an Exporter.
 func Start(options Options) *Exporter {
-	if !reaches(options.LogDir, options.After) {
-		options.After = activity.Position{}
-	}
 	x := &Exporter{
 		options: options, client: client{url: options.URL, plain: options.Plain, transport: options.Transport},
 		journal: slog.With("export", options.Name), full: make(chan *batch),
@@ -76,14 +73,6 @@ func Start(options Options) *Exporter {
 	})
 	x.working.Go(x.keepSaving)
 	return x
-}
-
-// reaches reports whether the log goes as far as a position's segment. One that
-// was deleted and begun anew may not, and its start would be skipped.
-func reaches(dir string, p activity.Position) bool {
-	stop := errors.New("there is a record")
-	return activity.Tail(context.Background(), dir, activity.Position{Segment: p.Segment}, false,
-		func([]byte, activity.Position) error { return stop }) != nil
 }
 
 // Delivered returns the position up to which the receiver has the log.

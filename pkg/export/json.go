@@ -1,11 +1,7 @@
 package export
 
 import (
-	"encoding/binary"
-	"fmt"
 	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/papd/papd/pkg/rawjson"
 )
@@ -72,26 +68,4 @@ func (d *document) object(key string, members func()) {
 	} else {
 		*d = append(*d, '}')
 	}
-}
-
-// escapeInvisible escapes what JSON leaves alone but a terminal acts on, as the log does.
-func escapeInvisible(text []byte) []byte {
-	plain := 0
-	for ; plain+8 <= len(text); plain += 8 { // eight at a time, past all that is ASCII but DEL
-		if word := binary.LittleEndian.Uint64(text[plain:]); (word|(word+0x0101010101010101))&0x8080808080808080 != 0 {
-			break
-		}
-	}
-	rest := string(text[plain:])
-	text = text[:plain]
-	for _, r := range rest {
-		if strconv.IsPrint(r) {
-			text = utf8.AppendRune(text, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			text = fmt.Appendf(text, `\u%04x`, unit)
-		}
-	}
-	return text
 }

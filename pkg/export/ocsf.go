@@ -46,7 +46,7 @@ func (o *ocsf) translate(e *event.Event, line []byte) []byte {
 	})
 	o.metadata(class.traced && e.TraceID != "")
 	o.key("unmapped")
-	o.document = escapeInvisible(append(append(o.document, line...), '}'))
+	o.document = activity.EscapeInvisible(append(append(o.document, line...), '}'))
 	return o.document
 }
 

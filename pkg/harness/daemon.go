@@ -44,7 +44,8 @@ func newDaemon(conn *link.Conn) *daemon {
 
 // report sends in order. With now it says whether the daemon has been given the report.
 func (d *daemon) report(r *link.Report, now bool) bool {
-	line, err := r.Marshal()
+	var scratch [1024]byte
+	line, err := r.Append(scratch[:0])
 	if err != nil || len(line) >= link.MaxReport {
 		return false
 	}

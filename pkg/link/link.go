@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/papd/papd/pkg/activity"
 	"github.com/papd/papd/pkg/authority"
 	"github.com/papd/papd/pkg/event"
 	"github.com/papd/papd/pkg/policy"
@@ -104,13 +105,17 @@ type Report struct {
 	Fetch      *Result  `json:"fetch,omitempty"`
 }
 
-// Marshal returns the report's line, without its end. There are two for each call,
-// and this encoder takes half the time of the standard one.
-func (r *Report) Marshal() ([]byte, error) {
-	return json.Marshal(r, jsontext.AllowInvalidUTF8(true), json.OmitZeroStructFields(true))
+// Append appends the report's line, without its end.
+func (r *Report) Append(to []byte) ([]byte, error) {
+	if r.Event != nil { // there are two for each call
+		line, err := activity.AppendEvent(append(rawjson.AppendQuote(append(to, `{"task":`...), r.Task), `,"event":`...), r.Event)
+		return append(line, '}'), err
+	}
+	line, err := json.Marshal(r, jsontext.AllowInvalidUTF8(true))
+	return append(to, line...), err
 }
 
-// Unmarshal undoes Marshal.
+// Unmarshal undoes Append.
 func (r *Report) Unmarshal(line []byte) error { return json.Unmarshal(line, r) }
 
 // A Meeting is a label, and where it was found.

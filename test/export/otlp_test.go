@@ -111,9 +111,9 @@ func TestTheCollectorGetsEveryEventThroughAnOutageAndAKill(t *testing.T) {
 	crossTheRatchet(t, task)
 	p.WaitEvent(task.ID, "tool:echo", event.Ratcheted)
 	p.Daemon.WaitOutput("the export fails")
-	if p.Metric("papd_export_failures_total", `receiver="siem"`) == 0 || p.Metric("papd_export_lag_seconds") == 0 {
-		t.Errorf("the outage does not show in:\n%s", p.Metrics())
-	}
+	lab.Eventually(t, "the outage to show in the metrics", func() bool {
+		return p.Metric("papd_export_failures_total", `receiver="siem"`) > 0 && p.Metric("papd_export_lag_seconds") > 0
+	})
 	p.Kill()
 	p.Start()
 	lab.Equal(t, "the task's status", task.Exit().Status, 0)
