@@ -90,8 +90,8 @@ func (c *call) decide() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	c.labels = h.labels
-	c.ruling = decide(t.template, c.Call, policy.Moment{
-		Principal: t.principal, Labels: h.labels, Now: time.Now(),
+	c.ruling = t.template.DecideCall(c.Call, policy.Moment{
+		Principal: t.principal, Labels: h.heeded(), Now: time.Now(),
 		UsedUp: func(up int, rule *policy.Tool) bool { return t.ancestor(up).spent[rule.Name] >= rule.MaxCalls },
 	})
 	switch {

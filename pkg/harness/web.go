@@ -110,7 +110,7 @@ func (r *webRequest) decide() *denial {
 	h, template := r.h, r.agent.template
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	r.labels, r.ruling = h.labels, template.DecideRequest(r.frozen, h.labels)
+	r.labels, r.ruling = h.labels, template.DecideRequest(r.frozen, h.heeded())
 	if r.ruling.Reason != event.Granted {
 		return &denial{r.ruling.Reason, r.ruling.Detail}
 	}

@@ -69,7 +69,7 @@ func (c *siteConn) CloseWrite() error { return c.socket.CloseWrite() }
 // It needs mu.
 func (h *harness) cutSites() {
 	for c := range h.sites {
-		if c.answering == 0 && !slices.ContainsFunc(c.sites, func(s policy.Site) bool { return c.task.template.Reaches(s, h.labels) }) {
+		if c.answering == 0 && !slices.ContainsFunc(c.sites, func(s policy.Site) bool { return c.task.template.Reaches(s, h.heeded()) }) {
 			delete(h.sites, c)
 			c.unexplained.Store(false)
 			_, _ = c.socket.SetLinger(0), c.socket.Close()
