@@ -34,7 +34,12 @@ func (f files) tarball(t *testing.T) string {
 	var out bytes.Buffer
 	compressed := gzip.NewWriter(&out)
 	archive := tar.NewWriter(compressed)
-	lab.Check(t, errors.Join(archive.AddFS(f.tree()), archive.Close(), compressed.Close()))
+	for name, text := range f {
+		lab.Check(t, archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(text)), Mode: 0o644}))
+		_, err := io.WriteString(archive, text)
+		lab.Check(t, err)
+	}
+	lab.Check(t, errors.Join(archive.Close(), compressed.Close()))
 	return out.String()
 }
 
@@ -163,4 +168,28 @@ func TestRealProgramGoBuild(t *testing.T) {
 		"go.mod":                     "module app\n\ngo 1.21\n\nrequire corp.test/greeting v1.0.0\n",
 		"main.go":                    "package main\n\nimport \"corp.test/greeting\"\n\nfunc main() { println(greeting.Text) }\n",
 	}, `GOCACHE=$PWD/.cache go build -mod=mod; ./app 2>&1`, "SSL_CERT_FILE=/home/ca.pem", "PATH=/home/go/bin:/usr/bin:/bin")
+}
+
+func TestRealProgramCargoFetch(t *testing.T) {
+	const sparseBefore168 = "RUSTC_BOOTSTRAP=1 CARGO_UNSTABLE_SPARSE_REGISTRY=true "
+	p := start(t, trustingLab)
+	toolchain, err := exec.Command("rustc", "--print", "sysroot").Output()
+	lab.Check(t, err)
+	p.Share(strings.TrimSpace(string(toolchain)), "/home/rust")
+	crate := files{
+		"greeting-1.0.0/Cargo.toml": "[package]\nname = 'greeting'\nversion = '1.0.0'\n",
+		"greeting-1.0.0/src/lib.rs": "hello\n",
+	}.tarball(t)
+	installs(t, p, "cargo", files{
+		"index/config.json": `{"dl": "https://mirror.corp.test/{crate}.crate"}`,
+		"index/gr/ee/greeting": fmt.Sprintf(`{"name": "greeting", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "%x"}`,
+			sha256.Sum256([]byte(crate))),
+		"greeting.crate": crate,
+	}, files{
+		"/home/alice/.cargo/config.toml": "[registries.corp]\nindex = 'sparse+https://mirror.corp.test/index/'\n" +
+			"[source.crates-io]\nreplace-with = 'corp'\n[http]\ncainfo = '/home/ca.pem'\n",
+		"Cargo.toml": "[package]\nname = 'app'\nversion = '1.0.0'\n[dependencies]\ngreeting = {version = '1', registry = 'corp'}\n",
+		"src/lib.rs": "",
+	}, sparseBefore168+`cargo fetch; cat ~/.cargo/registry/src/*/greeting-1.0.0/src/lib.rs`,
+		"PATH=/home/rust/bin:/usr/bin:/bin")
 }

@@ -99,3 +99,40 @@ func TestRealProgramStreamsFromAModel(t *testing.T) {
 		for await (const piece of (await post("messages")).body) { process.stdout.write(piece); await post("seen"); }
 	`), strings.Repeat("data: token\n\n", 3))
 }
+
+// Each message is sent only once the one before it has come back.
+const grpcClient = `
+import grpc, queue
+channel, outgoing = grpc.secure_channel("rpc.site.test:443", grpc.ssl_channel_credentials()), queue.Queue()
+replies = channel.stream_stream("/lab.Echo/Allowed")(iter(outgoing.get, None), timeout=20)
+for word in b"one", b"two":
+    outgoing.put(word)
+    print(next(replies).decode())
+outgoing.put(None)
+print(list(replies), replies.code().name)
+try:
+    channel.unary_unary("/lab.Echo/Denied")(b"three", timeout=20)
+except grpc.RpcError as refusal:
+    print(refusal.code().name, refusal.details())
+`
+
+func TestRealProgramGRPC(t *testing.T) {
+	options := trustingLab
+	options.Templates = map[string]string{"job": `egress: {rpc: {to: rpc.site.test, paths: /lab.Echo/Allowed}}`}
+	p := start(t, options)
+	p.DNS.Set("rpc.site.test", "203.0.113.1")
+	web := p.HTTPS(":443", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/grpc")
+		for piece := make([]byte, 1024); ; {
+			n, err := r.Body.Read(piece)
+			_, _ = w.Write(piece[:n])
+			if err != nil || http.NewResponseController(w).Flush() != nil {
+				break
+			}
+		}
+		w.Header().Set(http.TrailerPrefix+"Grpc-Status", "0")
+	}))
+	lab.Contains(t, p.Must("run", "--template", "job", "--", "/usr/bin/python3", "-c", grpcClient),
+		"one\ntwo\n[] OK\nPERMISSION_DENIED papd: POST https://rpc.site.test/lab.Echo/Denied", "no rule has this path")
+	lab.Equal(t, "calls that arrived", strings.Join(web.Requests(), " "), "rpc.site.test/lab.Echo/Allowed")
+}

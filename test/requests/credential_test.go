@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/papd/papd/test/lab"
@@ -133,4 +134,28 @@ func TestCredentialsComeOnlyThroughInstalledTemplates(t *testing.T) {
 	lab.Contains(t, before, secret)
 	lab.Lacks(t, after, secret)
 	lab.Equal(t, "denials", b.Must("log", "--denied"), "")
+}
+
+func TestATokenIsFetchedForRequestsAndFetchedAgainWhenRefused(t *testing.T) {
+	b := start(t, `egress: {api: {to: api.test, credential: c}}`,
+		`credentials: {c: {file: /home/token, to: [api.test, other.test], token_url: "https://other.test/token", client_id: papd}}`)
+	var issued atomic.Int32
+	b.routes.HandleFunc("other.test/token", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = fmt.Fprintf(w, `{"access_token":"access-token-%d","token_type":"Bearer","expires_in":3600}`, issued.Add(1))
+	})
+	b.routes.HandleFunc("/expired", func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, r.Header.Get("Authorization"), http.StatusUnauthorized)
+	})
+	a := b.agent()
+	a.allowed("GET https://api.test/")
+	lab.Equal(t, "uses of the first token", strings.Count(b.heard(), "Authorization: Bearer access-token-1"), 2)
+	refusal := a.askOver(a.h1, "GET https://api.test/expired")
+	lab.Contains(t, refusal, "401")
+	lab.Lacks(t, refusal, "access-token")
+	lab.Eventually(t, "a second token", func() bool {
+		a.allowed("GET https://api.test/")
+		return strings.Contains(b.heard(), "Authorization: Bearer access-token-2")
+	})
+	lab.Equal(t, "the task reached the issuer", a.Reach("tls://other.test:443") == nil, false)
 }

@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"crypto/tls"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -159,4 +160,30 @@ func TestTheProxysPasswordStaysOutOfTasks(t *testing.T) {
 	lab.Equal(t, "a refused tunnel worked", a.Reach("tls://api.test:443") == nil, false)
 	lab.Contains(t, b.WaitEvent(a.ID, "tcp://api.test:443", event.UpstreamFailed).Outcome, "407")
 	lab.Lacks(t, got+b.Must("log", "--json"), proxyPassword, base64.StdEncoding.EncodeToString([]byte("papd:" + proxyPassword))[8:])
+}
+
+func TestAProxyOverTLSIsVerified(t *testing.T) {
+	for name, verified := range map[string]bool{"proxy.corp.test": true, "impostor.corp.test": false} {
+		t.Run(name, func(t *testing.T) {
+			b := behindSquid(t, `egress: {a: {to: ["tcp://echo.public.test:7", "http://web.public.test"]}}`,
+				`url: "https://papd:`+proxyPassword+`@`+name+`:3129"`, "")
+			b.DNS.Set(name, "203.0.113.200")
+			// Debian's Squid comes with either of two TLS libraries, so this ends TLS for it.
+			b.Serve(b.World, ":3129", func(conn net.Conn) {
+				secure := tls.Server(conn, &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+					return b.CA.Certify(&tls.ClientHelloInfo{ServerName: "proxy.corp.test"})
+				}})
+				if squid, err := b.World.DialContext(t.Context(), "tcp", "203.0.113.200:3128"); err == nil {
+					defer squid.Close()
+					go func() { _, _ = io.Copy(secure, squid) }()
+					_, _ = io.Copy(squid, secure)
+				}
+			})
+			a := b.agent()
+			lab.Equal(t, "a tunnel works", a.Reach("tcp://echo.public.test:7") == nil, verified)
+			lab.Equal(t, "a request works", strings.HasPrefix(a.askOver(a.h1, "GET http://web.public.test/"), "200"), verified)
+			lab.Equal(t, "the tunnel arrived", len(b.echo.Conns()) > 0, verified)
+			lab.Equal(t, "the request arrived", b.heard() != "", verified)
+		})
+	}
 }
