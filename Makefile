@@ -40,7 +40,7 @@ test: papd
 
 # papd is built with the detector too, and a race in it fails the test that ran it.
 # That covers the packages left out, whose own tests would wait a second for each process's exit.
-test-race: PACKAGES = $$(go list ./pkg/... | grep -vE '/(sandbox|demo|doctor)$$') ./test/e2e ./test/harness ./test/crash
+test-race: PACKAGES = $$(go list ./pkg/... | grep -vE '/(sandbox|demo|doctor)$$') ./test/e2e ./test/harness ./test/crash ./test/requests ./test/export ./test/evidence
 test-race: bin/papd-race
 	test/install $$(cat test/packages.txt)
 	CGO_ENABLED=1 $(GO_TEST) -race -short -skip='^TestRealProgram' $(PACKAGES)
