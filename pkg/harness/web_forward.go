@@ -42,7 +42,7 @@ func (r *webRequest) watchUpload() (done func()) {
 	_ = control.EnableFullDuplex()
 	stop := context.AfterFunc(r.ctx, func() {
 		defer close(interrupted)
-		if _, ok := errors.AsType[*denial](context.Cause(r.ctx)); ok {
+		if r.isRevoked() {
 			_ = control.SetReadDeadline(time.Now())
 		}
 	})
@@ -54,6 +54,12 @@ func (r *webRequest) watchUpload() (done func()) {
 			_ = r.in.Body.Close() // a full-duplex handler must, or the next request is misread
 		}
 	}
+}
+
+// isRevoked reports whether papd has cut the request short.
+func (r *webRequest) isRevoked() bool {
+	_, ok := errors.AsType[*denial](context.Cause(r.ctx))
+	return ok
 }
 
 // rewrite makes the site's request from the frozen one.
@@ -215,6 +221,9 @@ func (m *meter) Read(p []byte) (int, error) {
 		return 0, m.r.ctx.Err()
 	}
 	m.count.Add(uint64(n))
+	if errors.Is(err, io.EOF) && m.r.isRevoked() { // the site may have stopped only because it was cut off
+		err = context.Cause(m.r.ctx)
+	}
 	if err != nil && !m.outward && !errors.Is(err, io.EOF) {
 		m.r.failure.Store(new(err))
 	}
