@@ -108,7 +108,7 @@ func (d *Daemon) dispatch(who *caller, request *client.Dispatch) (_ *client.Laun
 		t.Deadline = t.parent.Deadline
 	}
 	undo.add(func() error { t.stopServing(); return nil })
-	if err := errors.Join(t.serveIn(network), t.watch()); err != nil {
+	if err := errors.Join(t.guardNames(), t.serveIn(network), t.watch()); err != nil {
 		return nil, err
 	}
 	undo.add(func() error { return d.store.RemoveTask(t.ID) })

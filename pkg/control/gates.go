@@ -59,26 +59,36 @@ func (t *task) meetFor(labels []string, resource string) error {
 	return nil
 }
 
-// impose tells the kernel what it can't know from the template: where the labelled names,
-// the host and the proxy are now, for a task that could reach them with no lookup.
+// guardNames labels the addresses of the labelled names that the task could reach with no
+// lookup. It fails if some of those addresses may be unknown.
+func (t *task) guardNames() error {
+	names := t.template.GuardedNames()
+	if len(names) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), guardWait)
+	defer cancel()
+	failures := make([]error, len(names))
+	var asking sync.WaitGroup
+	for i, name := range names {
+		asking.Go(func() {
+			addresses, all := t.daemon.resolver.Addresses(ctx, name)
+			if !all {
+				failures[i] = conflict("%s has a label and its port is also open by address, but DNS does not say where it is; mend that, or open the port only by name", name)
+			}
+			for _, address := range addresses {
+				failures[i] = errors.Join(failures[i], t.kernel.Impose(address, t.template.GatesOf(name)...))
+			}
+		})
+	}
+	asking.Wait()
+	return errors.Join(failures...)
+}
+
+// impose tells the kernel what it can't know from the template: where the host and
+// the proxy are now, for a task that could reach them with no lookup.
 func (t *task) impose(n *network) (err error) {
 	d := t.daemon
-	names := t.template.GuardedNames()
-	if len(names) > 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), guardWait)
-		defer cancel()
-		found := make([][]netip.Addr, len(names))
-		var asking sync.WaitGroup
-		for i, name := range names {
-			asking.Go(func() { found[i] = d.resolver.Addresses(ctx, name) })
-		}
-		asking.Wait()
-		for i, name := range names {
-			for _, address := range found[i] {
-				err = errors.Join(err, t.kernel.Impose(address, t.template.GatesOf(name)...))
-			}
-		}
-	}
 	// In the host's own namespace the kernel sees that a packet doesn't leave. But a
 	// tunnelled one has no route.
 	if t.template.Observed != 0 && (n != d.networks.own || d.proxy != nil) {

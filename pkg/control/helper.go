@@ -74,7 +74,7 @@ func (h *harness) addHelper(actor string, reach *template) (_ *helper, err error
 		return nil, err
 	}
 	undo.add(t.kernel.Remove)
-	if err := t.serveIn(d.networks.own); err != nil {
+	if err := errors.Join(t.guardNames(), t.serveIn(d.networks.own)); err != nil {
 		return nil, err
 	}
 	p := &helper{task: t, harness: h, exited: make(chan struct{})}

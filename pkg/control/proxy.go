@@ -74,7 +74,8 @@ func (d *Daemon) addressesOf(ctx context.Context, host string) []netip.Addr {
 	if address, err := netip.ParseAddr(host); err == nil {
 		return []netip.Addr{address.Unmap()}
 	}
-	return d.resolver.Addresses(ctx, host)
+	addresses, _ := d.resolver.Addresses(ctx, host)
+	return addresses
 }
 
 // transport returns one for the daemon's own requests.

@@ -96,6 +96,7 @@ func (d *Daemon) readopt(record *state.Task, kernel *egress.Task) (_ *task, logg
 	e := t.lifeEvent(event.Readopt, event.Restarted)
 	e.Labels, e.Removed, e.Gap = t.graph.labels, t.describe().Removed, d.log.RecordDowntime()
 	warn("log the return of task "+t.ID, d.log.Commit(e))
+	warn("label the addresses of task "+t.ID, t.guardNames()) // those from its start are still labelled
 	if err := t.serveIn(network); err != nil {
 		return nil, 0, err
 	}

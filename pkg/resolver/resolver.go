@@ -99,20 +99,22 @@ func (r *Resolver) SearchDomains() []string {
 }
 
 // Addresses returns a name's addresses, IPv4 first: those that are known by the time ctx ends.
-func (r *Resolver) Addresses(ctx context.Context, name string) []netip.Addr {
-	var found [2][]netip.Addr
+// They are all that it has unless a lookup failed or was still unanswered.
+func (r *Resolver) Addresses(ctx context.Context, name string) (addrs []netip.Addr, all bool) {
+	var found [2]answer
 	var asking sync.WaitGroup
 	for i, qtype := range []uint16{dns.TypeA, dns.TypeAAAA} {
 		if isLocalhost(name) {
-			found[i] = loopback(qtype).addrs
+			found[i] = loopback(qtype)
 		} else if a, ok := r.known(question{name, qtype}, time.Now()); ok {
-			found[i] = a.addrs
+			found[i] = a
 		} else {
-			asking.Go(func() { found[i] = r.resolve(question{name, qtype}, ctx.Done()).addrs })
+			asking.Go(func() { found[i] = r.resolve(question{name, qtype}, ctx.Done()) })
 		}
 	}
 	asking.Wait()
-	return slices.Concat(found[0], found[1])
+	failed := slices.ContainsFunc(found[:], func(a answer) bool { return a.rcode != dns.RcodeSuccess && a.rcode != dns.RcodeNameError })
+	return slices.Concat(found[0].addrs, found[1].addrs), !failed
 }
 
 // A question asks for one name's A or AAAA records.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net"
 	"testing"
@@ -123,4 +124,21 @@ func TestALabelledDestinationsDatagramsWaitToo(t *testing.T) {
 		l.Must("task", "ratchet", probe.ID, "--label", "protected") // which returns once that one has
 		lab.Check(t, lab.RoundTrip(conn, "later"))
 	})
+}
+
+// With no answer for db.test, the range would open its address with no label.
+func TestNoTaskStartsWhileALabelledNameIsUnanswered(t *testing.T) {
+	for _, answered := range []bool{true, false} {
+		t.Run(fmt.Sprint("answered=", answered), func(t *testing.T) {
+			l := newLabelledLab(t)
+			if !answered {
+				l.DNS.Close()
+			}
+			result := l.Run("run", "--template", "job", "--", "curl", "-s", "--http0.9", "-m", "2", "203.0.113.7:5432")
+			lab.Equal(t, "the database was reached", len(l.db.Conns()) > 0, answered)
+			if !answered {
+				fails(t, result, "db.test has a label", "DNS")
+			}
+		})
+	}
 }
